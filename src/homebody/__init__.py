@@ -1,0 +1,1 @@
+"""Homebody: on-device personalization, with only differentially private results leaving."""

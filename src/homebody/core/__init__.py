@@ -1,0 +1,1 @@
+"""The rules, with no I/O. Time and randomness are arguments. Device and enclave both run it."""

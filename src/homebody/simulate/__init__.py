@@ -1,0 +1,1 @@
+"""Runs a log on a fleet of real devices, and measures the result."""
