@@ -1,0 +1,107 @@
+"""Finds the separator and the header in delimited text, and the line that a record starts on."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from homebody.simulate.columns import Role
+
+SEPARATORS = "\t;,|"
+SAMPLE_LINES = 200
+_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    header: list[str]
+    start: int  # lines above the header
+    end: int  # lines up to and including the header
+
+
+def find_layout(lines: list[str], roles: Sequence[Role]) -> Layout | None:
+    """Choose the row that names the most roles, or else the first row as wide as the table."""
+    declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0].rstrip("\n"), re.IGNORECASE)
+    if declared and declared[1].isascii():
+        lines, separators = ["\n", *lines[1:]], declared[1]
+    else:
+        separators = SEPARATORS
+    tables = [rows for separator in separators if (rows := list(_rows(lines, separator)))]
+    if not tables:
+        return None
+    by_shape = _first_full_row(max(tables, key=_regularity))
+    if len(by_shape.header) == 1 and not declared and len(roles) > 2:
+        tables.append(list(_rows(lines, " ")))
+
+    def merit(row: Layout) -> tuple[int, bool, int]:
+        named = sum(bool(role.candidates(row.header)) for role in roles)
+        return named, _filled(row) > 1, -row.start
+
+    # A data row may hold a word such as "customer". Its numbers and dates give it away.
+    worded = (
+        row
+        for rows in tables
+        for row in rows
+        if merit(row)[0] and not any(map(_NUMBER_OR_DATE.fullmatch, row.header))
+    )
+    return max([by_shape, *worded], key=merit)
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[Layout]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
+    try:
+        for cells in reader:
+            row = Layout(separator, [cell.strip() for cell in cells], start, reader.line_num)
+            start = reader.line_num
+            if _filled(row):
+                yield row
+    except csv.Error:
+        return  # The sample ends at an oversized cell. The full read judges that row.
+
+
+def _filled(row: Layout) -> int:
+    return sum(map(bool, row.header))
+
+
+def _usual_width(rows: list[Layout]) -> tuple[int, int]:
+    """How many rows have the commonest number of cells, and that number."""
+    return max((count, width) for width, count in Counter(len(r.header) for r in rows).items())
+
+
+def _regularity(rows: list[Layout]) -> tuple[int, bool]:
+    # Decimal commas can split every data row evenly, but they don't split the header.
+    count, width = _usual_width(rows)
+    return (count if width > 1 else 0), rows[0].separator == ","
+
+
+def _first_full_row(rows: list[Layout]) -> Layout:
+    _, width = _usual_width(rows)
+    # A spreadsheet pads a title with separators, so a title is told by its empty cells.
+    widest = min(width, max(map(_filled, rows)))
+    return next(row for row in rows if _filled(row) >= min(widest, max(2, widest // 2 + 1)))
+
+
+def line_of_record(text: Path, layout: Layout, record: int) -> int:
+    """The line of the user's file on which a record starts. `text` holds what follows the header.
+
+    DuckDB counts neither empty lines nor line breaks inside quotes. This runs only for a message.
+    """
+    with text.open(encoding="utf-8") as file:
+        return layout.end + next(islice(_record_starts(file, layout.separator), record, None))
+
+
+def _record_starts(lines: Iterator[str], separator: str) -> Iterator[int]:
+    sep = re.escape(separator)
+    cell = rf'(?: ?"(?:[^"]|"")*+" *|(?! ?")[^{sep}]*+)'
+    ends_in_quotes = re.compile(rf'(?:{cell}{sep})*+ ?"(?:[^"]|"")*+').fullmatch
+    inside = False
+    for number, line in enumerate(lines, 1):
+        if not inside and line != "\n":
+            yield number
+        if '"' in line:
+            inside = bool(ends_in_quotes('"' + line if inside else line))

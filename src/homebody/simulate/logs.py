@@ -1,0 +1,112 @@
+"""Reads a log of who used which item, a catalogue of items, or every column of a table.
+
+A file gives the result of its clean form or one `InputError` that names the cause and the row.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from homebody.core.errors import InputError
+from homebody.simulate.columns import CATALOGUE_ITEM, DATE, ITEM, TIME, TITLE, USER, show
+from homebody.simulate.tables import StrPath, Table, open_table
+from homebody.simulate.times import Seconds, read_times
+
+
+@dataclass(frozen=True)
+class Log:
+    """User `u` has the events `offsets[u]:offsets[u + 1]`, in time order and then file order."""
+
+    users: list[str]  # sorted
+    items: list[str]  # sorted
+    offsets: NDArray[np.int64]
+    item: NDArray[np.int32]  # an index into `items` for each event
+    time: NDArray[np.float64] | None  # Unix seconds
+    warnings: list[str]
+
+
+def read_log(
+    path: StrPath,
+    *,
+    user: str | None = None,
+    item: str | None = None,
+    time: str | None = None,
+    encoding: str = "utf-8",
+) -> Log:
+    """Read a log. Columns that aren't named are found by their usual names; `time=""` uses none."""
+    roles = USER.called(user), ITEM.called(item), TIME.called(time)
+    with open_table(path, encoding, roles) as table:
+        who, what = (role.require(table.columns, table.name) for role in roles[:2])
+        when = None if time == "" else roles[2].find(table.columns, table.name)
+        if len({who, what, when}) < 3:
+            raise InputError("--user, --item and --time must name different columns.")
+        dates = [] if when is None else DATE.candidates(table.columns)
+        table.load([who, what, *dates, *([] if when is None else [when])], required=[who, what])
+        users, user_of = _ids(table, who)
+        items, item_of = _ids(table, what)
+        times = None if when is None else _times(table, when, dates, user_of)
+    order = _order(user_of, times)
+    times = None if times is None else times[order]
+    return Log(users, items, _offsets(user_of), item_of[order], times, table.warnings)
+
+
+def read_catalogue(
+    path: StrPath, *, item: str | None = None, encoding: str = "utf-8"
+) -> dict[str, str]:
+    """Each item's title ("" if none), sorted by id. `item` is used if there is such a column."""
+    hinted = CATALOGUE_ITEM.called(item)
+    with open_table(path, encoding, [hinted, CATALOGUE_ITEM]) as table:
+        role = hinted if hinted.candidates(table.columns) else CATALOGUE_ITEM
+        key = role.require(table.columns, table.name)
+        named = TITLE.candidates(table.columns)[:1]
+        table.load([key, *named], required=[key])
+        items, item_of = _ids(table, key)
+        titles = table.array(f"coalesce(c{named[0]}, '')" if named else "''").tolist()
+    catalogue = dict.fromkeys(items, "")
+    for index, title in zip(item_of.tolist(), titles, strict=True):
+        catalogue[items[index]] = catalogue[items[index]] or title
+    return catalogue
+
+
+def _ids(table: Table, column: int) -> tuple[list[str], NDArray[np.int32]]:
+    """The sorted distinct ids, and each row's index into them."""
+    cell = f"c{column}"
+    ids, codes = table.distinct(cell)
+    rounded = [i for i, text in enumerate(ids) if "+" in text and _ROUNDED.fullmatch(text)]
+    if rounded:
+        problem = "is an id that was rounded as a number. Export the column as text."
+        raise table.bad_value(cell, np.isin(codes, rounded), problem)
+    # One gap makes pandas write a column of integers as 7.0; ="007" keeps zeros in a spreadsheet.
+    for wrapper in (r"(-?\d+)\.0", r'="(.+)"'):
+        if all(re.fullmatch(wrapper, text) for text in ids):
+            return table.distinct(f"regexp_extract({cell}, '{wrapper}', 1)")
+    return ids, codes
+
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d\d")
+
+
+def _times(
+    table: Table, column: int, dates: list[int], user_of: NDArray[np.int32]
+) -> Seconds | None:
+    cell = f"c{column}"
+    first = table.one(f"SELECT (SELECT {cell} FROM cells WHERE {cell} IS NOT NULL LIMIT 1)")
+    if first is None:
+        name = show(table.columns[column])
+        table.warnings.append(f"{table.name}: {name} is empty, so rows keep the file's order.")
+        return None
+    if len(dates) == 1 and re.match(r"\d\d?:\d\d", first):  # The day has a column of its own.
+        cell = f"(c{dates[0]} || ' ' || {cell})"
+    return read_times(
+        table, cell, lambda a, b: np.array_equal(_order(user_of, a), _order(user_of, b))
+    )
+
+
+def _order(user_of: NDArray[np.int32], times: Seconds | None) -> NDArray[np.intp]:
+    return np.lexsort([user_of] if times is None else [times, user_of])
+
+
+def _offsets(user_of: NDArray[np.int32]) -> NDArray[np.int64]:
+    return np.concatenate([[0], np.bincount(user_of).cumsum()]).astype(np.int64)
