@@ -1,0 +1,54 @@
+"""Turns messages into bytes and back.
+
+Guarantees: the bytes open with the format's name and version, so one kind of message, signed or
+hashed, never passes for another; decoding gives a value of the stated type or a refusal.
+The caller owes a limit on the size of what it decodes.
+"""
+
+import hashlib
+from typing import Annotated, ClassVar, TypeVar
+
+import msgspec
+
+from homebody.core.errors import Refused
+
+Bytes32 = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
+Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_-]{0,63}\Z")]
+
+
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Plain, immutable data. A field that this version doesn't know is an error."""
+
+
+class Message(Record, frozen=True):
+    """A record that is stored or sent on its own."""
+
+    FORMAT: ClassVar[str]
+
+
+M = TypeVar("M", bound=Message)
+
+
+def encode(message: Message) -> bytes:
+    return _header(type(message)) + msgspec.msgpack.encode(message, order="deterministic")
+
+
+def decode(data: bytes, kind: type[M]) -> M:
+    header = _header(kind)
+    if not data.startswith(header):
+        raise Refused(
+            "wrong-format",
+            f"This is not in the format {kind.FORMAT}. If a newer Homebody made it, upgrade.",
+        )
+    try:
+        return msgspec.msgpack.decode(memoryview(data)[len(header) :], type=kind)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise Refused("malformed", f"Malformed {kind.FORMAT}: {error}. Get a new copy.") from None
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _header(kind: type[Message]) -> bytes:
+    return b"homebody/" + kind.FORMAT.encode() + b"\n"
