@@ -93,21 +93,21 @@ def add_into(total: NDArray[np.int64], layout: Layout, plaintext: bytes) -> None
     if layout.slots is None:
         total += values
         return
-    if int(indices.max()) >= layout.size:
-        raise Refused("bad-index", f"A report's indices must be below {layout.size}.")
     used = values.nonzero()[0]
     cells = indices[used].astype(np.intp)
     if not _rising(cells):  # One cell named in k slots would move by up to B·√k.
         raise Refused("repeated-index", "A report must name each cell once, in rising order.")
-    total[cells] += values[used]
+    if len(cells) and cells[-1] >= layout.size:
+        raise Refused("bad-index", f"A report's indices must be below {layout.size}.")
+    np.add.at(total, cells, values[used].astype(np.int64))
 
 
 def _parse(layout: Layout, indices: bytes | None, values: bytes) -> tuple[_Ints | None, _Floats]:
     if len(values) != (8 * layout.size if indices is None else len(indices)) or len(values) % 8:
         raise _bad(f"must have one value for each index, or all {layout.size} values")
     amounts = np.frombuffer(values, "<f8")
-    if not np.abs(amounts).max(initial=0) <= _MAX_VALUE:  # Written so that NaN fails.
-        raise _bad("must hold only finite values, none beyond ±1e100")
+    if not _sum_of_squares(amounts) <= _MAX_VALUE**2:  # Written so that NaN fails.
+        raise _bad("must hold only finite values, with a norm of at most 1e100")
     if indices is None:
         return None, amounts
     # Read without a sign, a negative index is a huge one.
@@ -144,11 +144,12 @@ def _exceeds(values: _Ints, bound: int) -> bool:
     Float64 can't wrap as int64 can. Its squares and sums of integers are exact up to 2**53, and
     one that is truly larger never rounds below 2**53, while bound² is at most 2**52.
     """
-    return _sum_of_squares(values.astype(np.float64)) > bound * bound
+    return _sum_of_squares(values) > bound * bound
 
 
-def _sum_of_squares(values: _Floats) -> float:
-    return float(np.einsum("i,i", values, values))  # np.dot would wake BLAS's threads.
+def _sum_of_squares(values: _Floats | _Ints) -> float:
+    # Unlike np.dot, einsum wakes no threads, copies nothing and is silent on overflow.
+    return float(np.einsum("i,i", values, values, dtype=np.float64))
 
 
 def _rising(cells: _Ints) -> bool:
