@@ -44,8 +44,7 @@ def gaussian_sigma(case, epsilon, delta, l2_sensitivity):
 def gaussian_composition_epsilon(case, sigma, k, delta, l2_sensitivity):
     epsilon = gaussian_epsilon(sigma, k, delta, l2_sensitivity)
     assert epsilon >= case["value"]
-    if "related" in case:  # A case taken from a publication has no zCDP figure.
-        just_above(epsilon, case["related"]["epsilon_via_zcdp"])
+    just_above(epsilon, case["related"]["epsilon_via_zcdp"] if case["value"] else 0)
 
 
 def pure_dp_optimal_composition_epsilon(case, epsilon_each, k, delta):
