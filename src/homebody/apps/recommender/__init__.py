@@ -1,0 +1,1 @@
+"""A private item recommender: `app` runs on devices, `training` at the business."""

@@ -1,0 +1,89 @@
+"""Estimates co-occurrence from a noised release. This is post-processing and costs no budget.
+
+Every value here is in units of the noise's standard deviation.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+_CLEAR = 8.0  # A cell this far above the noise is taken as it is.
+_STEP = 0.1
+_OBSERVED = np.arange(-5, 12 + _STEP / 2, _STEP)
+_TRUE = np.concatenate([[0, 0.1, 0.25, 0.5, 0.75], np.arange(1, 14, 0.5)])
+_LIKELIHOOD = np.exp(-0.5 * (_OBSERVED[:, None] - _TRUE) ** 2)
+
+
+def denoise(noisy: Array, popularity: Array) -> Array:
+    """Estimate a symmetric, non-negative matrix off its diagonal, which is returned as zeros.
+
+    Shrinking cell by cell suits a few strong pairs, and a low-rank fit suits broad tastes. The
+    release itself decides the blend.
+    """
+    lower = np.tri(len(noisy), k=-1, dtype=bool)
+    cells = noisy[lower]
+    independent = _scaled(np.outer(popularity, popularity)[lower], cells)
+    first = _symmetric(_shrink(cells, independent)[0], lower)
+    # Two items that share neighbours are likely to be a pair themselves.
+    two_steps = (first / (first.sum(axis=1) + 1e-9)) @ first
+    shrunk, shrunk_slope = _shrink(cells, _scaled(two_steps[lower], cells))
+    smooth, smooth_slope = _low_rank(_symmetric(cells, lower) + np.diag(first.max(axis=1)), lower)
+    for band in _bands(independent):
+        # The share that minimises Stein's unbiased estimate of the squared error.
+        gap = smooth[band] - shrunk[band]
+        gain = gap @ (cells[band] - shrunk[band]) - (smooth_slope[band] - shrunk_slope[band]).sum()
+        shrunk[band] += np.clip(gain / (gap @ gap + 1e-9), 0, 1) * gap
+    return _symmetric(shrunk, lower)
+
+
+def _shrink(cells: Array, expected: Array) -> tuple[Array, Array]:
+    """Each cell's posterior mean, and that mean's slope in the cell, which is its variance.
+
+    Cells with a like expectation share a prior, fitted to them by expectation-maximisation.
+    """
+    mean, slope = cells.copy(), np.ones_like(cells)
+    bins = np.rint((cells - _OBSERVED[0]) / _STEP).clip(0, len(_OBSERVED) - 1).astype(np.intp)
+    for band in _bands(expected):
+        counts = np.bincount(bins[band], minlength=len(_OBSERVED))
+        prior = np.ones(len(_TRUE))
+        for _ in range(300):
+            prior *= (counts / (_LIKELIHOOD @ prior)) @ _LIKELIHOOD / len(band)
+            prior += 1e-12  # No value becomes impossible.
+        posterior = _LIKELIHOOD * prior / (_LIKELIHOOD @ prior)[:, None]
+        means = posterior @ _TRUE
+        faint = band[cells[band] < _CLEAR]
+        mean[faint] = means[bins[faint]]
+        slope[faint] = (posterior @ _TRUE**2 - means**2)[bins[faint]]
+    return mean, slope
+
+
+def _low_rank(matrix: Array, lower: NDArray[np.bool_]) -> tuple[Array, Array]:
+    """The cells of the part that stands above the noise's spectrum, and roughly their slopes."""
+    values, vectors = np.linalg.eigh(matrix)
+    edge = 2 * np.sqrt(len(matrix))
+    values, vectors = values[values > edge], vectors[:, values > edge]
+    shrunk = np.sqrt(values**2 - edge**2)
+    cells = ((vectors * shrunk) @ vectors.T)[lower]
+    leverage = vectors**2 @ (shrunk / values)
+    slope = 1 - np.outer(1 - leverage, 1 - leverage)[lower]
+    return np.maximum(cells, 0), slope * (cells > 0)
+
+
+def _bands(expected: Array) -> Iterator[NDArray[np.intp]]:
+    """Groups of cells whose expected values are within a factor of about 1.6."""
+    level = np.floor(1.5 * np.log2(expected.clip(0.01, 16)))
+    return (np.flatnonzero(level == value) for value in np.unique(level))
+
+
+def _scaled(shape: Array, cells: Array) -> Array:
+    """`shape`, scaled to fit `cells` by least squares."""
+    return shape * (max(float(shape @ cells), 0) / float(shape @ shape + 1e-30))
+
+
+def _symmetric(cells: Array, lower: NDArray[np.bool_]) -> Array:
+    matrix = np.zeros(lower.shape)
+    matrix[lower] = cells
+    return matrix + matrix.T

@@ -1,0 +1,91 @@
+"""What a business could do with the raw log: the yardsticks for a private model.
+
+User u's events are `item[offsets[u]:offsets[u + 1]]`. A user counts once for an item, however
+often they return to it. Nothing here is private.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ranker = Callable[[Sequence[int], int], list[int]]
+
+_HEAD = 2500  # Inverting this many items takes about 200 MB and a second or two.
+_PAIRS_AT_ONCE = 1_000_000
+
+
+def popularity(offsets: NDArray[np.int64], item: NDArray[np.int32], items: int) -> Ranker:
+    """Rank items by how many users have them."""
+    _, distinct = _distinct(offsets, item, items)
+    order: list[int] = _by_popularity(distinct, items).tolist()
+
+    def rank(history: Sequence[int], k: int) -> list[int]:
+        return _first_unseen(order, history, k)
+
+    return rank
+
+
+def non_private(offsets: NDArray[np.int64], item: NDArray[np.int32], items: int) -> Ranker:
+    """Rank the most popular items with EASE (Steck, 2019), and the others by popularity."""
+    user, distinct = _distinct(offsets, item, items)
+    order = _by_popularity(distinct, items)
+    place = np.argsort(order)
+    head = min(items, _HEAD)
+    in_head = place[distinct] < head
+    gram = _gram(user[in_head], place[distinct[in_head]], head)
+    # Popularity decides where the history says little or nothing.
+    prior = 0.01 * gram.diagonal() / max(gram[0, 0], 1)
+    weights = _ease(gram, ridge=2 * float(np.sqrt(gram.trace())) + 1)
+    tail: list[int] = order[head:].tolist()
+
+    def rank(history: Sequence[int], k: int) -> list[int]:
+        rows = np.unique(place[list(history)])
+        scores = prior + weights[rows[rows < head]].sum(axis=0)
+        best = order[np.argsort(-scores, kind="stable")[: k + len(rows)]]
+        found = _first_unseen(best.tolist(), history, k)
+        return found + _first_unseen(tail, history, k - len(found))
+
+    return rank
+
+
+def _first_unseen(order: list[int], history: Sequence[int], k: int) -> list[int]:
+    seen = set(history)
+    return list(islice((item for item in order if item not in seen), k))
+
+
+def _distinct(
+    offsets: NDArray[np.int64], item: NDArray[np.int32], items: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each (user, item) once, sorted by user."""
+    user = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    keys = np.sort(user * items + item)
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    return keys // items, keys % items
+
+
+def _by_popularity(distinct: NDArray[np.int64], items: int) -> NDArray[np.int64]:
+    return np.argsort(-np.bincount(distinct, minlength=items), kind="stable")
+
+
+def _gram(user: NDArray[np.int64], column: NDArray[np.int64], size: int) -> NDArray[np.float64]:
+    """How many users have each pair of items. Users of one history length are counted together."""
+    _, starts, lengths = np.unique(user, return_index=True, return_counts=True)
+    gram = np.zeros(size * size)
+    for length in np.unique(lengths).tolist():
+        histories = column[starts[lengths == length, None] + np.arange(length)]
+        step = max(1, _PAIRS_AT_ONCE // length**2)
+        for start in range(0, len(histories), step):
+            some = histories[start : start + step]
+            np.add.at(gram, (some[:, :, None] * size + some[:, None, :]).ravel(), 1.0)
+    return gram.reshape(size, size)
+
+
+def _ease(gram: NDArray[np.float64], ridge: float) -> NDArray[np.float32]:
+    """Regress each item on all the others. Overwrites `gram`, to save memory."""
+    gram[np.diag_indices_from(gram)] += ridge
+    weights = np.linalg.inv(gram).astype(np.float32)
+    weights /= -weights.diagonal()
+    np.fill_diagonal(weights, 0)
+    return weights
