@@ -1,5 +1,7 @@
+import csv
 import importlib.util
 import math
+import re
 from itertools import pairwise
 from unittest import mock
 
@@ -43,9 +45,9 @@ def split(offsets, item):
     return [item[start:end].tolist() for start, end in pairwise(offsets)]
 
 
-def train(histories, items, rho, plan=None):
+def train(histories, items, rho):
     """Run the rounds, and check that trusted code would cut nothing from a contribution."""
-    plan = plan or training.plan(len(histories), items, rho)
+    plan = training.plan(len(histories), items, rho)
     app, rng, releases = install(items), np.random.default_rng(0), []
     for step in plan.rounds:
         public = training.public_input(plan, releases)
@@ -120,7 +122,7 @@ def test_releases_from_another_plan_are_refused():
 
 @pytest.mark.parametrize("items", [1, 2, 3, 50_000])
 @pytest.mark.parametrize("rho", [3e-6, 800.0])
-@pytest.mark.parametrize("histories", [[[0]], [[]] * 20])
+@pytest.mark.parametrize("histories", [[[0]], [[]] * 200])
 def test_extreme_sizes_and_budgets_still_rank_every_item_once(items, rho, histories):
     app, _, _ = train(histories, items, rho)
     ranked = app.on_request(Device([0]), {"k": 10**30})
@@ -189,4 +191,45 @@ def test_enough_users_clearly_beat_exact_popularity(users, items):
     popular = baselines.popularity(offsets[: users + 1], item[: offsets[users]], items)
     assert hit_rate(ranker(app), histories[users:]) > 1.4 * hit_rate(popular, histories[users:])
     assert len(model.content["model"]) < 3_000_000
+    assert warnings == []
+
+
+def test_a_small_population_gets_popularity_and_a_target_that_works():
+    histories = split(*generate(20_000, 300, seed=2))
+    app, _, (warning,) = train(histories[:500], 300, EPSILON_1)
+    ranked = app.on_request(Device([]), {"k": 11})
+    assert app.on_request(Device(ranked[:1]), {}) == ranked[1:]
+    needed = int(re.search(r"roughly ([\d,]+) users", warning)[1].replace(",", ""))
+    assert train(histories[:needed], 300, EPSILON_1)[2] == []
+
+
+def test_a_release_without_clear_pairs_gets_a_warning():
+    _, model, _ = train([[user % 20] for user in range(3000)], 20, EPSILON_1)
+    assert "close to popularity" in model.warnings[0]
+
+
+@pytest.mark.parametrize(("users", "rho"), [(2000, EPSILON_1), (8000, EPSILON_1), (3000, 800.0)])
+def test_users_without_tastes_are_served_about_as_well_as_by_popularity(users, rho):
+    offsets, item = generate(users + 500, 300, seed=3)
+    np.random.default_rng(0).shuffle(item)
+    histories = split(offsets, item)
+    app, _, _ = train(histories[:users], 300, rho)
+    popular = baselines.popularity(offsets[: users + 1], item[: offsets[users]], 300)
+    assert hit_rate(ranker(app), histories[users:]) > 0.93 * hit_rate(popular, histories[users:])
+
+
+@pytest.mark.parametrize(("rho", "least"), [(EPSILON_1, 0.755), (0.31107, 0.775)])
+def test_quality_on_a_real_click_log(shared, rho, least):
+    def rows(name):
+        return csv.DictReader((shared / "data/msweb" / name).read_text("utf-8").splitlines())
+
+    def histories(name):
+        users = {}
+        for row in rows(name):
+            users.setdefault(row["user"], []).append(index[row["item"]])
+        return list(users.values())
+
+    index = {row["item"]: number for number, row in enumerate(rows("areas.csv"))}
+    app, _, warnings = train(histories("visits.csv"), len(index), rho)
+    assert hit_rate(ranker(app), histories("test_visits.csv")) >= least
     assert warnings == []

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 _CLEAR = 8.0  # A cell this far above the noise is taken as it is.
+_SEMICIRCLE = 50  # With fewer items, real tastes may fill most of the spectrum.
 _STEP = 0.1
 _OBSERVED = np.arange(-5, 12 + _STEP / 2, _STEP)
 _TRUE = np.concatenate([[0, 0.1, 0.25, 0.5, 0.75], np.arange(1, 14, 0.5)])
@@ -37,6 +38,26 @@ def denoise(noisy: Array, popularity: Array) -> Array:
         gain = gap @ (cells[band] - shrunk[band]) - (smooth_slope[band] - shrunk_slope[band]).sum()
         shrunk[band] += np.clip(gain / (gap @ gap + 1e-9), 0, 1) * gap
     return _symmetric(shrunk, lower)
+
+
+def discount_chance(gram: Array) -> Array:
+    """Keep only the departures from independence that new users are likely to repeat.
+
+    Even exact counts hold chance pairs, and fitting them can do worse than popularity. Once
+    standardised, chance gives a semicircle of eigenvalues, with its edge at 2.5 times their
+    median size.
+    """
+    totals = gram.sum(axis=1) + 1e-6
+    independent = np.outer(totals, totals) / totals.sum()
+    spread = np.sqrt(independent)
+    excess = (gram - independent) / spread
+    np.fill_diagonal(excess, 0)
+    values, vectors = np.linalg.eigh(excess)
+    edge = 2.5 * np.median(np.abs(values)) if len(gram) >= _SEMICIRCLE else 0
+    kept = np.sign(values) * np.sqrt(np.maximum(values**2 - edge**2, 0))
+    result: Array = np.maximum(independent + spread * ((vectors * kept) @ vectors.T), 0)
+    np.fill_diagonal(result, 0)
+    return result
 
 
 def _shrink(cells: Array, expected: Array) -> tuple[Array, Array]:

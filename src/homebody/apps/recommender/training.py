@@ -12,19 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save
 
-from homebody.apps.recommender._denoise import Array, denoise
+from homebody.apps.recommender._denoise import Array, denoise, discount_chance
 from homebody.apps.recommender.app import DIAGONAL, PAIRED_ITEMS, POPULAR_ITEMS
 
 _MAX_ITEMS = 2_000_000
 _MAX_HEAD = 1024  # The model is then 2 MB.
-# These three are in devices per unit of noise, with all of the budget in one round.
-_PER_HEAD_ITEM = 4
-_PAIRS_POSSIBLE = 200
-_PAIRS_USEFUL = 1000
+# These three count devices per unit of noise, were the whole budget spent in one round.
+_PER_LOG_ITEMS = 60  # Below this, finding the popular items takes the whole budget.
+_PER_ITEM_IN_ONE_ROUND = 5
+_PER_HEAD_ITEM = 12
+_CHANCE = 0.3  # However large the budget, a small population is about this noisy by itself.
 
-_POPULARITY_SHARE = 0.2
-_RIDGE = 15.0
-_PRIOR = 0.3
+_RIDGE_FOR_NOISE = 10.0  # In units of noise.
+_RIDGE_FOR_SAMPLING = 25.0  # In the app's units: a pair that few users share is chance.
+_PRIOR = 0.3  # Popularity's total score, where an item that always follows another scores 1.
+_CLEAR_PAIR = 5.0  # In units of noise.
 
 
 @dataclass(frozen=True)
@@ -73,14 +75,17 @@ def plan(devices: int, items: int, rho: float) -> Plan:
     strength = devices / everything.sigma
     if items <= 2:  # A history leaves at most one item to rank.
         return Plan([everything], [], devices, items, head=0)
-    if strength < _PAIRS_POSSIBLE:
-        warning = _too_few("ranks by popularity alone", devices, _PAIRS_USEFUL * everything.sigma)
+    least = _PER_LOG_ITEMS * math.log(items)
+    needed = least * max(everything.sigma, _CHANCE)
+    if devices < needed:
+        # Pairs barely help at the threshold, and clearly do at three times as many.
+        warning = _too_few("ranks by popularity alone", devices, 3 * needed)
         return Plan([everything], [warning], devices, items, head=0)
-    head = min(items, _MAX_HEAD, int(strength / _PER_HEAD_ITEM))
-    if head == items:
-        return Plan([_pairs_step(head, rho)], [], devices, items, head)
-    # The larger part is found first, so that the subtraction is exact and the two sum to rho.
-    for_pairs = rho * (1 - _POPULARITY_SHARE)
+    if items <= min(_MAX_HEAD, strength / _PER_ITEM_IN_ONE_ROUND):
+        return Plan([_pairs_step(items, rho)], [], devices, items, head=items)
+    head = min(_MAX_HEAD, int(strength / _PER_HEAD_ITEM))
+    # This is at least half of rho, so the subtraction below is exact and the two sum to rho.
+    for_pairs = rho * min(1 - least / strength / 2, 0.9)
     rounds = [_popularity_step(items, rho - for_pairs), _pairs_step(head, for_pairs)]
     return Plan(rounds, [], devices, items, head)
 
@@ -104,8 +109,9 @@ def fit(plan: Plan, releases: Sequence[Array]) -> Model:
     if not plan.head:
         return Model(_content(_descending(releases[0]), np.zeros(0), np.zeros((0, 0))), [])
 
+    sigma = plan.rounds[-1].sigma
     noisy = np.zeros((plan.head, plan.head))
-    noisy[np.tril_indices(plan.head)] = releases[-1] / plan.rounds[-1].sigma
+    noisy[np.tril_indices(plan.head)] = releases[-1] / sigma
     noisy += np.tril(noisy, -1).T
     alone = noisy.diagonal() / DIAGONAL
     popularity = alone if len(releases) == 1 else releases[0] / plan.rounds[0].sigma
@@ -116,9 +122,9 @@ def fit(plan: Plan, releases: Sequence[Array]) -> Model:
     popularity = np.maximum(popularity[order[: plan.head]], 1)
 
     gram = denoise(noisy, popularity)
-    weights = _ease(gram, alone)
+    weights = _ease(discount_chance(gram), alone, _RIDGE_FOR_NOISE + _RIDGE_FOR_SAMPLING / sigma)
     prior = _PRIOR * popularity / popularity.sum()
-    return Model(_content(order, prior, weights), _warnings(plan, noisy))
+    return Model(_content(order, prior, weights), _warnings(plan.devices, gram))
 
 
 def _popularity_step(items: int, rho: float) -> Step:
@@ -144,24 +150,32 @@ def _head(plan: Plan, popularity: Array) -> NDArray[np.intp]:
     return np.sort(_descending(popularity)[: plan.head])
 
 
-def _ease(gram: Array, alone: Array) -> Array:
-    """Regress each item on the others (Steck, 2019), with a ridge that follows the noise."""
-    # No pair can outnumber one of its items, whatever the noise says.
-    diagonal = np.maximum(alone, gram.max(axis=1))
-    inverse = np.linalg.inv(gram + np.diag(diagonal + _RIDGE))
+def _ease(gram: Array, alone: Array, ridge: float) -> Array:
+    """Regress each item on all the others (Steck, 2019)."""
+    # Whatever the noise says, no pair outnumbers one of its items and no eigenvalue is negative.
+    values, vectors = np.linalg.eigh(gram + np.diag(np.maximum(alone, gram.max(axis=1))))
+    inverse = (vectors / (np.maximum(values, 0) + ridge)) @ vectors.T
     weights: Array = -inverse / inverse.diagonal()
     np.fill_diagonal(weights, 0)
     return weights
 
 
-def _warnings(plan: Plan, noisy: Array) -> list[str]:
-    return []
+def _warnings(devices: int, gram: Array) -> list[str]:
+    """Warn unless several items have a clear pair. Without one, the ridge leaves popularity."""
+    best_pairs = np.sort(gram.max(axis=1))[::-1]
+    strength = float(best_pairs[min(9, len(gram) // 2)])
+    if strength >= _CLEAR_PAIR:
+        return []
+    # Pairs grow with the users and noise does not. Below the noise, their size is unknown.
+    return [
+        _too_few("stays close to popularity", devices, devices * 2 * _CLEAR_PAIR / max(strength, 1))
+    ]
 
 
 def _too_few(outcome: str, devices: int, needed: float) -> str:
     return (
-        f"Too few users ({devices:,}) for this privacy budget, so the model {outcome}. "
-        f"Personal rankings need roughly {float(f'{needed:.2g}'):,.0f} users, or a larger epsilon."
+        f"Too few users ({devices:,}) to learn which items go together, so the model {outcome}. "
+        f"At this budget, personal rankings need roughly {float(f'{needed:.2g}'):,.0f} users."
     )
 
 
