@@ -116,3 +116,11 @@ TITLE = Role(
         _names("label description"),
     ),
 )
+
+
+def is_id(column: str) -> bool:
+    """Whether a header names labels, which stay text even if they look like numbers."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower())
+    labels = {"id", "key", "code", "uuid", "zip", "zipcode", "postcode", "phone", "version"}
+    usual = USER.usual[0] | ITEM.usual[0] | _names(_PEOPLE) | _names("item product movie article")
+    return plain(column) in usual or not labels.isdisjoint(words[-1:])

@@ -34,21 +34,29 @@ def find_layout(lines: list[str], roles: Sequence[Role]) -> Layout | None:
     if not tables:
         return None
     by_shape = _first_full_row(max(tables, key=_regularity))
-    if len(by_shape.header) == 1 and not declared and len(roles) > 2:
-        tables.append(list(_rows(lines, " ")))
-
-    def merit(row: Layout) -> tuple[int, bool, int]:
-        named = sum(bool(role.candidates(row.header)) for role in roles)
-        return named, _filled(row) > 1, -row.start
-
-    # A data row may hold a word such as "customer". Its numbers and dates give it away.
-    worded = (
+    if len(by_shape.header) == 1 and not declared:
+        tables.append([row for row in _rows(lines, " ") if _named(row, roles) == len(row.header)])
+    # A data row may hold a word such as "customer". So one name can't unseat a likely header,
+    # and a row with numbers or dates never can.
+    likely = _is_worded(by_shape) and _filled(by_shape) == len(by_shape.header) > 1
+    rivals = (
         row
         for rows in tables
         for row in rows
-        if merit(row)[0] and not any(map(_NUMBER_OR_DATE.fullmatch, row.header))
+        if _is_worded(row) and _named(row, roles) >= (2 if likely else 1)
     )
-    return max([by_shape, *worded], key=merit)
+    return max(
+        [by_shape, *rivals], key=lambda row: (_named(row, roles), _filled(row) > 1, -row.start)
+    )
+
+
+def _named(row: Layout, roles: Sequence[Role]) -> int:
+    """How many of the row's cells are the name of a different role."""
+    return len({found[0] for role in roles if (found := role.candidates(row.header))})
+
+
+def _is_worded(row: Layout) -> bool:
+    return not any(map(_NUMBER_OR_DATE.fullmatch, row.header))
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Layout]:
@@ -86,22 +94,24 @@ def _first_full_row(rows: list[Layout]) -> Layout:
     return next(row for row in rows if _filled(row) >= min(widest, max(2, widest // 2 + 1)))
 
 
-def line_of_record(text: Path, layout: Layout, record: int) -> int:
+def line_of_record(text: Path, layout: Layout, record: int, count_empty: bool = False) -> int:
     """The line of the user's file on which a record starts. `text` holds what follows the header.
 
-    DuckDB counts neither empty lines nor line breaks inside quotes. This runs only for a message.
+    DuckDB counts no line breaks inside quotes, and counts empty lines only in its errors.
     """
     with text.open(encoding="utf-8") as file:
-        return layout.end + next(islice(_record_starts(file, layout.separator), record, None))
+        starts = (n for n, line in _records(file, layout.separator) if count_empty or line != "\n")
+        return layout.end + max(islice(starts, record + 1), default=1)
 
 
-def _record_starts(lines: Iterator[str], separator: str) -> Iterator[int]:
+def _records(lines: Iterator[str], separator: str) -> Iterator[tuple[int, str]]:
+    """The number and text of each line that does not start inside quotes."""
     sep = re.escape(separator)
     cell = rf'(?: ?"(?:[^"]|"")*+" *|(?! ?")[^{sep}]*+)'
     ends_in_quotes = re.compile(rf'(?:{cell}{sep})*+ ?"(?:[^"]|"")*+').fullmatch
     inside = False
     for number, line in enumerate(lines, 1):
-        if not inside and line != "\n":
-            yield number
+        if not inside:
+            yield number, line
         if '"' in line:
             inside = bool(ends_in_quotes('"' + line if inside else line))

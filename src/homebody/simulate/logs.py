@@ -11,8 +11,12 @@ from numpy.typing import NDArray
 
 from homebody.core.errors import InputError
 from homebody.simulate.columns import CATALOGUE_ITEM, DATE, ITEM, TIME, TITLE, USER, show
-from homebody.simulate.tables import StrPath, Table, open_table
+from homebody.simulate.files import StrPath, open_table
+from homebody.simulate.tables import Table
 from homebody.simulate.times import Seconds, read_times
+from homebody.simulate.values import Value, typed_columns
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d\d")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,17 @@ class Log:
     offsets: NDArray[np.int64]
     item: NDArray[np.int32]  # an index into `items` for each event
     time: NDArray[np.float64] | None  # Unix seconds
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """User `u` has `rows[offsets[u]:offsets[u + 1]]`, in file order."""
+
+    columns: list[str]  # trimmed, in lower case
+    users: list[str]  # sorted; [""] if there is no user column
+    offsets: NDArray[np.int64]
+    rows: list[tuple[Value, ...]]
     warnings: list[str]
 
 
@@ -57,7 +72,7 @@ def read_catalogue(
 ) -> dict[str, str]:
     """Each item's title ("" if none), sorted by id. `item` is used if there is such a column."""
     hinted = CATALOGUE_ITEM.called(item)
-    with open_table(path, encoding, [hinted, CATALOGUE_ITEM]) as table:
+    with open_table(path, encoding, [hinted, CATALOGUE_ITEM, TITLE]) as table:
         role = hinted if hinted.candidates(table.columns) else CATALOGUE_ITEM
         key = role.require(table.columns, table.name)
         named = TITLE.candidates(table.columns)[:1]
@@ -70,6 +85,27 @@ def read_catalogue(
     return catalogue
 
 
+def read_rows(
+    path: StrPath, *, user: str | None = None, need_user: bool = True, encoding: str = "utf-8"
+) -> Rows:
+    """Read every named column. Without `need_user`, a file with no user column is one user's."""
+    role = USER.called(user)
+    with open_table(path, encoding, [role, ITEM, TIME]) as table:
+        who = (role.require if need_user else role.find)(table.columns, table.name)
+        named = [i for i, name in enumerate(table.columns) if name]
+        columns = [table.columns[i].lower() for i in named]
+        if twice := [name for name in columns if columns.count(name) > 1]:
+            raise InputError(f"{table.name} has two columns called {show(twice[0])}. Rename one.")
+        table.load(named, required=[] if who is None else [who])
+        values = typed_columns(table, [i for i in named if i != who])
+        users, user_of = table.distinct("''") if who is None else _ids(table, who)
+    if who is not None:
+        values[who] = [users[index] for index in user_of.tolist()]
+    rows = list(zip(*(values[i] for i in named), strict=True))
+    rows = [rows[index] for index in _order(user_of, None).tolist()]
+    return Rows(columns, users, _offsets(user_of), rows, table.warnings)
+
+
 def _ids(table: Table, column: int) -> tuple[list[str], NDArray[np.int32]]:
     """The sorted distinct ids, and each row's index into them."""
     cell = f"c{column}"
@@ -78,14 +114,14 @@ def _ids(table: Table, column: int) -> tuple[list[str], NDArray[np.int32]]:
     if rounded:
         problem = "is an id that was rounded as a number. Export the column as text."
         raise table.bad_value(cell, np.isin(codes, rounded), problem)
+    if broken := [i for i, text in enumerate(ids) if "\n" in text]:
+        problem = "is an id with a line break in it. Look for a stray quote."
+        raise table.bad_value(cell, np.isin(codes, broken), problem)
     # One gap makes pandas write a column of integers as 7.0; ="007" keeps zeros in a spreadsheet.
     for wrapper in (r"(-?\d+)\.0", r'="(.+)"'):
         if all(re.fullmatch(wrapper, text) for text in ids):
             return table.distinct(f"regexp_extract({cell}, '{wrapper}', 1)")
     return ids, codes
-
-
-_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d\d")
 
 
 def _times(
@@ -105,7 +141,13 @@ def _times(
 
 
 def _order(user_of: NDArray[np.int32], times: Seconds | None) -> NDArray[np.intp]:
-    return np.lexsort([user_of] if times is None else [times, user_of])
+    """Row numbers by user, then time, then file order."""
+    by_time = np.arange(len(user_of)) if times is None else np.argsort(times, kind="stable")
+    # Sorting one packed integer is several times faster than np.lexsort.
+    packed = user_of[by_time].astype(np.int64) << 32 | np.arange(len(user_of))
+    packed.sort()
+    order: NDArray[np.intp] = by_time[packed & 0xFFFF_FFFF]
+    return order
 
 
 def _offsets(user_of: NDArray[np.int32]) -> NDArray[np.int64]:

@@ -41,7 +41,7 @@ def read_times(table: Table, cell: str, same_use: Callable[[Seconds, Seconds], b
     if empty.any():
         fix = 'Fill it in, or pass --time "" to use the order of the rows.'
         raise table.bad_value(cell, empty, f"is an empty time. {fix}")
-    numbers = _numbers(table, cell)
+    numbers = numeric_times(table, cell)
     if numbers is not None:
         return numbers
     readings = date_readings(table, cell)
@@ -79,12 +79,17 @@ def choose_reading(
     return chosen
 
 
-def _numbers(table: Table, cell: str) -> Seconds | None:
-    """Seconds, if the column is all numbers: 20240131, epoch times or a spreadsheet's days."""
+def numeric_times(table: Table, cell: str) -> Seconds | None:
+    """Seconds, if the column is numbers: 20240131, epoch times or a spreadsheet's days."""
     number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
-    if table.one(f"SELECT EXISTS (FROM cells WHERE NOT coalesce(isfinite({number}), false))"):
+    share = f"SELECT avg(({number} IS NOT NULL)::INT) FROM (FROM cells LIMIT 1000)"
+    if table.one(share) <= 0.5:
         return None
-    values: Seconds = table.array(number)
+    values: Seconds = table.array(f"coalesce({number}, 'nan')")
+    if not np.isfinite(values).all():
+        raise table.bad_value(
+            cell, ~np.isfinite(values), f"is not a number, as other times are. {_FIX}"
+        )
     rounded = table.array(f"contains({cell}, 'E+') AND length({cell}) < 13")
     if rounded.any():
         raise table.bad_value(cell, rounded, f"is a time that a spreadsheet has rounded. {_FIX}")
@@ -100,7 +105,8 @@ def _numbers(table: Table, cell: str) -> Seconds | None:
         table.warnings.append(f"{table.name}: read the times as a spreadsheet's day numbers.")
         return np.round((values - 25_569) * DAY, 3)
     # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so the size tells the unit.
-    return values / np.array([1, 1e3, 1e6, 1e9])[np.digitize(values, [1e11, 1e14, 1e17])]
+    unit: Seconds = np.array([1, 1e3, 1e6, 1e9])[np.digitize(values, [1e11, 1e14, 1e17])]
+    return values / unit
 
 
 def date_readings(table: Table, cell: str) -> dict[str, Seconds]:
