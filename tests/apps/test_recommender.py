@@ -218,8 +218,10 @@ def test_users_without_tastes_are_served_about_as_well_as_by_popularity(users, r
     assert hit_rate(ranker(app), histories[users:]) > 0.93 * hit_rate(popular, histories[users:])
 
 
-@pytest.mark.parametrize(("rho", "least"), [(EPSILON_1, 0.755), (0.31107, 0.775)])
-def test_quality_on_a_real_click_log(shared, rho, least):
+@pytest.fixture(scope="module")
+def msweb(shared):
+    """The training histories, the test histories and the catalogue's size."""
+
     def rows(name):
         return csv.DictReader((shared / "data/msweb" / name).read_text("utf-8").splitlines())
 
@@ -230,6 +232,19 @@ def test_quality_on_a_real_click_log(shared, rho, least):
         return list(users.values())
 
     index = {row["item"]: number for number, row in enumerate(rows("areas.csv"))}
-    app, _, warnings = train(histories("visits.csv"), len(index), rho)
-    assert hit_rate(ranker(app), histories("test_visits.csv")) >= least
+    return histories("visits.csv"), histories("test_visits.csv"), len(index)
+
+
+@pytest.mark.parametrize(("rho", "least"), [(EPSILON_1, 0.755), (0.31107, 0.775)])
+def test_quality_on_a_real_click_log(msweb, rho, least):
+    histories, held_out, items = msweb
+    app, _, warnings = train(histories, items, rho)
+    assert hit_rate(ranker(app), held_out) >= least
     assert warnings == []
+
+
+def test_the_baselines_are_as_strong_as_their_references(msweb):
+    histories, held_out, items = msweb
+    log = np.cumsum([0, *map(len, histories)]), np.concatenate(histories, dtype=np.int32), items
+    assert hit_rate(baselines.popularity(*log), held_out) == pytest.approx(0.639, abs=0.001)
+    assert hit_rate(baselines.non_private(*log), held_out) >= 0.791

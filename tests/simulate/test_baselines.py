@@ -13,7 +13,7 @@ def log(histories):
 
 @BOTH
 def test_popularity_counts_users_not_events(baseline):
-    rank = baseline(*log([[0] * 9, [2], [], [2, 1], [1, 2]]), 4)
+    rank = baseline(*log([[0] * 9, [2], [], [2], [2, 1], [1], [1, 2]]), 4)
     assert rank([], 4) == [2, 1, 0, 3]
 
 
@@ -39,4 +39,5 @@ def test_a_log_without_events_ranks_in_catalogue_order(baseline):
 def test_pair_counts_match_the_matrix_product(monkeypatch):
     monkeypatch.setattr(baselines, "_PAIRS_AT_ONCE", 30)
     used = np.random.default_rng(0).random((200, 12)) < 0.3
-    assert np.array_equal(baselines._gram(*used.nonzero(), 12), used.T.astype(int) @ used)
+    weighted = used / used.sum(axis=1, keepdims=True).clip(1)
+    assert np.allclose(baselines._gram(*used.nonzero(), 12), weighted.T @ used)

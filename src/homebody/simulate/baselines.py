@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Ranker = Callable[[Sequence[int], int], list[int]]
 
-_HEAD = 2500  # Inverting this many items takes about 200 MB and a second or two.
+_HEAD = 2000  # Memory grows with its square, and time with its cube.
 _PAIRS_AT_ONCE = 1_000_000
 
 
@@ -36,8 +36,8 @@ def non_private(offsets: NDArray[np.int64], item: NDArray[np.int32], items: int)
     in_head = place[distinct] < head
     gram = _gram(user[in_head], place[distinct[in_head]], head)
     # Popularity decides where the history says little or nothing.
-    prior = 0.01 * gram.diagonal() / max(gram[0, 0], 1)
-    weights = _ease(gram, ridge=2 * float(np.sqrt(gram.trace())) + 1)
+    prior = 0.3 * gram.diagonal() / max(gram.trace(), 1)
+    weights = _ease(gram, ridge=0.15 * float(np.sqrt(gram.trace())) + 1)
     tail: list[int] = order[head:].tolist()
 
     def rank(history: Sequence[int], k: int) -> list[int]:
@@ -70,7 +70,7 @@ def _by_popularity(distinct: NDArray[np.int64], items: int) -> NDArray[np.int64]
 
 
 def _gram(user: NDArray[np.int64], column: NDArray[np.int64], size: int) -> NDArray[np.float64]:
-    """How many users have each pair of items. Users of one history length are counted together."""
+    """Each pair's users, a user with n items counting 1/n so that heavy users don't dominate."""
     _, starts, lengths = np.unique(user, return_index=True, return_counts=True)
     gram = np.zeros(size * size)
     for length in np.unique(lengths).tolist():
@@ -78,7 +78,7 @@ def _gram(user: NDArray[np.int64], column: NDArray[np.int64], size: int) -> NDAr
         step = max(1, _PAIRS_AT_ONCE // length**2)
         for start in range(0, len(histories), step):
             some = histories[start : start + step]
-            np.add.at(gram, (some[:, :, None] * size + some[:, None, :]).ravel(), 1.0)
+            np.add.at(gram, (some[:, :, None] * size + some[:, None, :]).ravel(), 1 / length)
     return gram.reshape(size, size)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 _CLEAR = 8.0  # A cell this far above the noise is taken as it is.
-_SEMICIRCLE = 50  # With fewer items, real tastes may fill most of the spectrum.
+_SEMICIRCLE = 100  # With fewer items, real tastes may fill most of the spectrum.
 _STEP = 0.1
 _OBSERVED = np.arange(-5, 12 + _STEP / 2, _STEP)
 _TRUE = np.concatenate([[0, 0.1, 0.25, 0.5, 0.75], np.arange(1, 14, 0.5)])
