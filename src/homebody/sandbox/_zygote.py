@@ -5,6 +5,7 @@ code only after every layer that the zygote reported is in place. Children die w
 the zygote with its owner. The owner must judge whether the reported layers are enough.
 """
 
+import ctypes
 import gc
 import importlib
 import json
@@ -30,6 +31,7 @@ _PRELOAD = (
     *("random", "re", "statistics", "string", "textwrap", "typing", "unicodedata"),
 )
 _CHANNEL = 3
+_AT_EXECFN = 31  # the address of a string at the very top of the stack
 _CAPABILITIES_V3 = 0x20080522
 
 
@@ -103,6 +105,17 @@ def _limit(which: int, value: int) -> None:
     resource.setrlimit(which, (value, value))
 
 
+def _extend_stack() -> None:
+    """Map the whole stack now. Growing it at the memory limit would be a crash, not an error."""
+    lookup = ctypes.CDLL(None).getauxval
+    lookup.restype = ctypes.c_ulong
+    size = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    if not 0 < size < 8 << 20:
+        size = 8 << 20
+    with suppress(OSError):  # the kernel does the touching, so a bad address is only an error
+        _linux.libc("uname", lookup(_AT_EXECFN) - size + 16_384)
+
+
 def _preload(runtime: str) -> _child.Load:
     for name in _PRELOAD:
         importlib.import_module(name)
@@ -138,6 +151,7 @@ def main(runtime: str, *layers: str) -> None:
     os.dup2(1, 0)
     try:
         owner = _linux.syscall(_linux.PIDFD_OPEN, os.getppid(), 0)
+        _extend_stack()
         load = _preload(runtime)
         confinement = _Confinement(list(layers))
     except Exception as error:
