@@ -10,6 +10,7 @@ import msgspec
 
 from homebody.core.formats import Record
 
+END = 2**62  # a position after every event
 PAGE = 5_000  # the most rows in a question or an answer, so that no answer keeps the device busy
 
 
@@ -19,7 +20,7 @@ class Event(msgspec.Struct, frozen=True, array_like=True):
     item: str = ""
     kind: str = "view"
     time: float | None = None
-    data: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies the default
+    data: dict[str, Any] = {}
 
 
 class Call(Record, frozen=True):
@@ -34,7 +35,7 @@ class AskEvents(Record, frozen=True, tag="events"):
     """The newest `limit` events before position `before`. The answer is an `EventPage`."""
 
     limit: Annotated[int, msgspec.Meta(ge=1, le=PAGE)]
-    before: Annotated[int, msgspec.Meta(ge=0, lt=2**63)] = 2**63 - 1
+    before: Annotated[int, msgspec.Meta(ge=0, le=END)] = END
 
 
 class EventPage(Record, frozen=True):

@@ -31,7 +31,7 @@ class Context:
     def events(self, limit: int | None = None) -> list[Event]:
         """The newest `limit` events recorded for this app, or all of them, oldest first."""
         found: list[Event] = []
-        before = 2**63 - 1
+        before = calls.END
         while before and (limit is None or len(found) < limit):
             wanted = calls.PAGE if limit is None else min(limit - len(found), calls.PAGE)
             page = self._ask(calls.AskEvents(wanted, before), calls.EventPage)

@@ -1,0 +1,3 @@
+from homebody.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `homebody` command. Each command imports its work lazily, so that `--help` is instant."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from homebody.cli import demo, doctor, recommend, simulate
+from homebody.core.errors import HomebodyError, InputError
+
+app = typer.Typer(
+    help="Personalize on the device. Only differentially private results leave it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in demo.demo, simulate.simulate, recommend.recommend, doctor.doctor:
+    app.command()(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so temporary stores are removed
+    try:
+        app(prog_name="homebody")
+    except HomebodyError as error:
+        print(f"homebody: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        place = f" ({os.fsdecode(error.filename)})" if error.filename else ""
+        print(f"homebody: {error.strerror or error}{place}. Fix that and retry.", file=sys.stderr)
+        sys.exit(1)

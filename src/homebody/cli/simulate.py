@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from homebody.cli import _options as o
+
+
+def simulate(
+    log: o.Log,
+    user: o.User = None,
+    item: o.Item = None,
+    time: o.Time = None,
+    items: Annotated[Path | None, Option(metavar="CATALOGUE", help="The public item list.")] = None,
+    test: Annotated[Path | None, Option(metavar="LOG", help="Other users, to test on.")] = None,
+    encoding: o.Encoding = "utf-8",
+    epsilon: o.Epsilon = 1.0,
+    delta: o.Delta = 1e-6,
+    isolation: o.Isolation = "pooled",
+    seed: o.Seed = None,
+    out: o.Out = None,
+    json: o.Json = False,
+) -> None:
+    """Train a private recommender on a log, with a device for each user."""
+    from homebody.cli import _output, _screen
+    from homebody.simulate import simulate
+
+    with _output.progress() as progress:
+        result = simulate(
+            log,
+            user=user,
+            item=item,
+            time=time,
+            items=items,
+            test=test,
+            encoding=encoding,
+            epsilon=epsilon,
+            delta=delta,
+            isolation=isolation,
+            seed=seed,
+            out=out,
+            progress=progress,
+        )
+    _screen.show(result, json)

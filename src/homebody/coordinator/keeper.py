@@ -1,0 +1,92 @@
+"""Keeps key shares, and gives each out for one batch only.
+
+Guarantees: a share goes only to an accepted enclave, and only after its round's batch is pinned on
+disk. A pin is never changed or removed.
+The caller owes a database that no other party can write.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from sqlite3 import Connection, connect
+
+from homebody.core import rounds
+from homebody.core.attestation import Attested, EnclavePolicy, appraise
+from homebody.core.errors import MachineError, Refused
+from homebody.core.formats import decode, digest
+from homebody.core.keys import Opener, Signed, Signer, seal, verify
+
+_VERSION = 1
+_SCHEMA = f"""
+    pragma synchronous = extra;
+    pragma secure_delete = on;
+    create table if not exists rounds (
+        id blob primary key, round_key blob not null, signing blob not null, share blob, batch blob
+    );
+    pragma user_version = {_VERSION};
+"""
+
+
+class Coordinator:
+    def __init__(self, path: Path, secret: bytes, policy: EnclavePolicy) -> None:
+        self._signer, self._opener, self._policy = Signer(secret), Opener(secret), policy
+        self.party = rounds.Party(self._signer.public, self._opener.public)
+        self._lock = threading.Lock()
+        self._db = connect(path, check_same_thread=False, timeout=30)
+        if self._db.execute("pragma user_version").fetchone()[0] > _VERSION:
+            self._db.close()
+            raise MachineError(f"A newer Homebody wrote {path}. Upgrade to open it.")
+        self._db.executescript(_SCHEMA)
+
+    def endorse(self, attested: Attested) -> Signed:
+        """Take this coordinator's share of a new round's key, and sign the round."""
+        key = appraise(attested, rounds.RoundKey, self._policy)
+        parties = decode(key.descriptor, rounds.Descriptor).quorum.coordinators
+        if self.party not in parties:
+            raise Refused("wrong-quorum", "The round does not name this coordinator.")
+        share = key.shares[parties.index(self.party)]
+        self._opener.open(share, rounds.deposit_info(key.round_id))  # stored as it came, sealed
+        round_key = digest(attested.claims)
+        with self._transaction() as db:
+            row = (key.round_id, round_key, key.signing, share)
+            db.execute("insert or ignore into rounds values (?, ?, ?, ?, null)", row)
+            if self._get("round_key", key.round_id) != round_key:
+                raise Refused("second-key", "This round has a key already. Start a new round.")
+        return self._signer.sign(rounds.Endorsement(round_key))
+
+    def grant(self, attested: Attested) -> bytes:
+        """Pin the round to the requested batch, then seal the share to the enclave that asks."""
+        request = appraise(attested, rounds.ShareRequest, self._policy)
+        with self._transaction() as db:
+            pin = "update rounds set batch = ? where id = ? and batch is null"
+            db.execute(pin, (request.batch, request.round_id))
+            if self._get("batch", request.round_id) != request.batch:
+                raise Refused("second-batch", "This round is pinned to another batch. Send that.")
+            sealed = self._get("share", request.round_id)
+        if sealed is None:
+            raise Refused("round-finished", "This round was released, and its share is deleted.")
+        share = self._opener.open(sealed, rounds.deposit_info(request.round_id))
+        return seal(share, request.reply_to, rounds.grant_info(request))
+
+    def forget(self, round_id: bytes, release: bytes) -> None:
+        """Delete the share, given proof that the round was released. The pin stays."""
+        with self._transaction() as db:
+            verify(decode(release, Signed), rounds.Release, [self._get("signing", round_id) or b""])
+            db.execute("update rounds set share = null where id = ?", (round_id,))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _get(self, column: str, round_id: bytes) -> bytes | None:
+        row = self._db.execute(f"select {column} from rounds where id = ?", (round_id,)).fetchone()
+        if row is None:
+            raise Refused("unknown-round", "This coordinator did not sign that round.")
+        value: bytes | None = row[0]
+        return value
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with self._lock, self._db:
+            self._db.execute("begin immediate")
+            yield self._db

@@ -1,0 +1,73 @@
+"""Appraises an enclave's evidence, in the roles of RFC 9334.
+
+Guarantees: `appraise` returns claims only if they were made by accepted code, on an accepted
+platform, with debugging off. An empty policy accepts nothing.
+The caller owes a policy that came from its owner, never from the party being checked.
+"""
+
+from typing import Literal, Protocol
+
+from homebody.core.errors import Refused
+from homebody.core.formats import Bytes32, M, Message, Record, decode, digest
+from homebody.core.keys import Signed, verify
+
+
+class Evidence(Record, frozen=True):
+    kind: Literal["simulated"]
+    data: bytes
+
+
+class Attester(Protocol):
+    """The platform under an enclave."""
+
+    def attest(self, binding: bytes) -> Evidence:
+        """Evidence that the running code chose `binding`."""
+
+
+class Attested(Message, frozen=True):
+    """Claims that are said to come from an enclave. Read them through `appraise`."""
+
+    FORMAT = "attested/1"
+    claims: bytes
+    evidence: Evidence
+
+
+class Quote(Message, frozen=True):
+    """What a platform says about the code that it runs."""
+
+    FORMAT = "quote/1"
+    measurement: bytes
+    debug: bool
+    binding: Bytes32
+
+
+class EnclavePolicy(Record, frozen=True):
+    """Which enclaves to believe. A simulated platform protects nothing from its host."""
+
+    measurements: tuple[bytes, ...] = ()
+    unsafe_simulated_platforms: tuple[Bytes32, ...] = ()
+
+
+def appraise(attested: Attested, kind: type[M], policy: EnclavePolicy) -> M:
+    # 1. A platform that the owner accepts signed the quote.
+    if not policy.unsafe_simulated_platforms:
+        raise Refused(
+            "simulated-enclave",
+            "The enclave is simulated, so it protects nothing from its host. To accept it anyway, "
+            "list its platform key under unsafe_simulated_platforms in the trust file.",
+        )
+    signed = decode(attested.evidence.data, Signed)
+    quote = verify(signed, Quote, policy.unsafe_simulated_platforms)
+    # 2. It runs accepted code.
+    if quote.measurement not in policy.measurements:
+        raise Refused(
+            "wrong-measurement",
+            f"The enclave runs code that the trust file doesn't list: {quote.measurement.hex()}.",
+        )
+    # 3. Its host can't read its memory.
+    if quote.debug:
+        raise Refused("debug-enclave", "The enclave has debugging on. Restart it without.")
+    # 4. That code made these very claims.
+    if quote.binding != digest(attested.claims):
+        raise Refused("wrong-binding", "The enclave's evidence is for another key or round.")
+    return decode(attested.claims, kind)

@@ -1,0 +1,1 @@
+"""The managing process on a user's device: stores, ledger and flows."""

@@ -1,0 +1,123 @@
+"""An encrypted, versioned SQLite file.
+
+Guarantees: a transaction is whole or absent; a file that can't be read, or that a newer version
+wrote, is refused and left as it is. Threads and processes may share a file.
+The caller owes a key of 32 random bytes.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlcipher3
+
+from homebody.core.errors import MachineError
+
+VERSION = 1
+_DURABLE = "pragma journal_mode = wal; pragma synchronous = full;"
+_SIMULATED = (
+    "pragma synchronous = off; pragma journal_mode = memory; pragma locking_mode = exclusive;"
+)
+
+
+class Database:
+    def __init__(self, path: Path, key: bytes, schema: Sequence[str], durable: bool) -> None:
+        """An empty `schema` means that the file must exist already."""
+        self.path = path
+        self._lock = threading.RLock()
+        if not schema and not path.exists():
+            raise self._missing()
+        try:
+            self._db = sqlcipher3.connect(
+                path, isolation_level=None, check_same_thread=False, timeout=30
+            )
+        except sqlcipher3.DatabaseError as error:
+            raise self._explain(error) from error
+        try:
+            self._prepare(key, schema, durable)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _prepare(self, key: bytes, schema: Sequence[str], durable: bool) -> None:
+        self._script(
+            f"pragma key = \"x'{key.hex()}'\"; pragma cipher_log_level = none;"
+            "pragma cipher_page_size = 2048; pragma secure_delete = on; pragma temp_store = memory;"
+        )
+        version = self.value("pragma user_version")
+        if version > VERSION:
+            raise MachineError(f"A newer Homebody wrote {self.path}. Upgrade to open it.")
+        if version == 0 and not schema:
+            raise self._missing()
+        self._script(_DURABLE if durable else _SIMULATED)
+        if version == 0:
+            with self.transaction():
+                if self.value("pragma user_version") == 0:  # another process may have been first
+                    for statement in (*schema, f"pragma user_version = {VERSION}"):
+                        self.run(statement)
+
+    def run(self, sql: str, *parameters: object) -> list[Any]:
+        with self._lock:
+            try:
+                rows: list[Any] = self._db.execute(sql, parameters).fetchall()
+            except sqlcipher3.DatabaseError as error:
+                raise self._explain(error) from error
+        return rows
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.run(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        with self.transaction():
+            try:
+                self._db.executemany(sql, rows)
+            except sqlcipher3.DatabaseError as error:
+                raise self._explain(error) from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Excludes every other writer. An inner transaction joins the outer one."""
+        with self._lock:
+            if self._db.in_transaction:
+                yield
+                return
+            self.run("begin immediate")
+            try:
+                yield
+                self.run("commit")
+            finally:
+                if self._db.in_transaction:
+                    self.run("rollback")
+
+    def settle(self) -> None:
+        """Move the write-ahead log into the main file, and drop the old pages that it holds."""
+        self.run("pragma wal_checkpoint(truncate)")
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _script(self, sql: str) -> None:
+        try:
+            self._db.executescript(sql)
+        except sqlcipher3.DatabaseError as error:
+            raise self._explain(error) from error
+
+    def _missing(self) -> MachineError:
+        return MachineError(
+            f"{self.path} is missing or empty, though this device has used it. Nothing was reset, "
+            "and nothing will be uploaded. Put the file back, or start a new device folder."
+        )
+
+    def _explain(self, error: Exception) -> MachineError:
+        if "locked" in str(error):
+            advice = "Another process is holding it. Try again."
+        elif any(sign in str(error) for sign in ("disk is full", "I/O", "readonly", "open")):
+            advice = "Check that the disk has room and that this account may write there."
+        else:
+            advice = "The key is wrong or the file is damaged. Use the right key, or put it back."
+        return MachineError(f"Can't use {self.path} ({error}). Nothing was changed. {advice}")

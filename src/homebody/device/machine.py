@@ -1,0 +1,51 @@
+"""What a device needs from its surroundings. The simulator swaps these and nothing else."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from homebody.core.bundle import App
+from homebody.device.shelf import Shelf
+from homebody.sandbox import Sandbox
+
+RUNTIME = "homebody.sdk._runtime"
+
+
+class Clock:
+    def now(self) -> float:
+        return time.time()
+
+    def wait_until(self, moment: float) -> None:
+        time.sleep(max(0.0, moment - self.now()))
+
+
+class Link(Protocol):
+    """The way to a server. What a device asks for never depends on its data."""
+
+    def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
+        """A version newer than `installed`, if there is one."""
+
+    def offers(self, business: bytes, app: str) -> list[bytes]:
+        """The app's open rounds."""
+
+    def upload(self, round_id: bytes, report: bytes) -> None:
+        """Returns once the report is stored. Raises Refused if it never will be."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    sandbox: Sandbox
+    shelf: Shelf
+    clock: Clock = field(default_factory=Clock)
+    durable: bool = True
+    # Seeds business code's own random numbers. No promise rests on them.
+    app_seed: Callable[[], int] = lambda: secrets.randbits(32)
+    # Hears why a report became zeros. That may hold user data, so a real device tells nobody.
+    on_zero_report: Callable[[Exception], None] = lambda _: None
+
+    def check_can_run(self, app: App) -> None:
+        """Raises MachineError if the app's files are damaged or the kernel can't confine it."""
+        self.shelf.program(app.signed)
+        _ = self.sandbox.enforced

@@ -1,0 +1,32 @@
+"""A stand-in for confidential hardware. It protects nothing from its host, and says so."""
+
+import functools
+from pathlib import Path
+
+from homebody.core.attestation import EnclavePolicy, Evidence, Quote
+from homebody.core.formats import digest, encode
+from homebody.core.keys import Signer
+
+
+@functools.cache
+def measure() -> bytes:
+    """A digest of the source that the enclave runs."""
+    root = Path(__file__).parents[1]
+    paths = [path for package in ("core", "enclave") for path in (root / package).glob("*.py")]
+    lines = [f"{p.relative_to(root).as_posix()} {digest(p.read_bytes()).hex()}\n" for p in paths]
+    return digest("".join(sorted(lines)).encode())
+
+
+class SimulatedPlatform:
+    """Signs quotes with an ordinary key, which its host can read."""
+
+    def __init__(self, secret: bytes) -> None:
+        self._signer = Signer(secret)
+
+    def attest(self, binding: bytes) -> Evidence:
+        quote = Quote(measure(), debug=False, binding=binding)
+        return Evidence("simulated", encode(self._signer.sign(quote)))
+
+    def policy(self) -> EnclavePolicy:
+        """The policy of an owner who accepts this platform, running this code."""
+        return EnclavePolicy((measure(),), (self._signer.public,))

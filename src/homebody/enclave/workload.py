@@ -1,0 +1,109 @@
+"""The only code that sees several users' reports.
+
+Guarantees: a round's secret leaves only as shares sealed to its coordinators. It is rebuilt only
+from shares granted for one batch, and all that comes out is that batch's sum plus the descriptor's
+noise. The same batch gives the same bytes. The enclave stores nothing, so it can't be rolled back.
+The caller, who is not trusted, owes nothing.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from Crypto.Protocol.SecretSharing import Shamir
+from numpy.typing import NDArray
+
+from homebody.core import bounding, noise, rounds
+from homebody.core.attestation import Attested, Attester
+from homebody.core.errors import Refused
+from homebody.core.formats import Message, decode, digest, encode
+from homebody.core.keys import Opener, Signer, derive, seal
+
+
+class Enclave:
+    def __init__(self, platform: Attester) -> None:
+        self._platform = platform
+        self._inbox = Opener(os.urandom(32))
+
+    def make_key(self, descriptor: bytes) -> Attested:
+        quorum = decode(descriptor, rounds.Descriptor).quorum
+        secret = os.urandom(32)
+        shares = Shamir.split(quorum.threshold, len(quorum.coordinators), secret)
+        info = rounds.deposit_info(digest(descriptor))
+        sealed = tuple(
+            seal(share, party.sealing, info)
+            for (_, share), party in zip(shares, quorum.coordinators, strict=True)
+        )
+        key = rounds.RoundKey(descriptor, Opener(secret).public, Signer(secret).public, sealed)
+        return self._attest(key)
+
+    def request_shares(self, round_id: bytes, batch: bytes) -> Attested:
+        return self._attest(rounds.ShareRequest(round_id, batch, self._inbox.public))
+
+    def release(
+        self,
+        key: rounds.RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        reports: Iterable[bytes],
+    ) -> bytes:
+        """Sum `reports`, given in order of their digests. `grants` is by coordinator's place."""
+        descriptor = decode(key.descriptor, rounds.Descriptor)
+        request = rounds.ShareRequest(key.round_id, batch, self._inbox.public)
+        secret = self._rebuild(key, descriptor.quorum, request, grants)
+        total, count, rejected = _sum(Opener(secret), request, descriptor.layout, reports)
+        stream = noise.Stream(self._noise_key(secret, request))
+        total += noise.discrete_gaussian(stream, descriptor.sigma, len(total))
+        kind = self._platform.attest(batch).kind
+        cells = total.astype("<i8", copy=False).tobytes()
+        release = rounds.Release(key.round_id, batch, count, dict(rejected), kind, cells)
+        return encode(Signer(secret).sign(release))
+
+    def _rebuild(
+        self,
+        key: rounds.RoundKey,
+        quorum: rounds.Quorum,
+        request: rounds.ShareRequest,
+        grants: Mapping[int, bytes],
+    ) -> bytes:
+        places = [place for place in range(len(quorum.coordinators)) if place in grants]
+        if len(places) < quorum.threshold:
+            raise Refused("no-quorum", f"The key needs {quorum.threshold} coordinators' shares.")
+        info = rounds.grant_info(request)
+        shares = [(n + 1, self._inbox.open(grants[n], info)) for n in places[: quorum.threshold]]
+        # Bad shares give a wrong secret without any error, so check the public half.
+        if all(len(share) == 32 for _, share in shares):
+            secret = Shamir.combine(shares)
+            if Opener(secret).public == key.sealing:
+                return secret
+        raise Refused(
+            "bad-share", "The shares don't make this round's key. Check the coordinators."
+        )
+
+    def _noise_key(self, secret: bytes, request: rounds.ShareRequest) -> bytes:
+        return derive(secret, "noise", request.round_id + request.batch)
+
+    def _attest(self, message: Message) -> Attested:
+        claims = encode(message)
+        return Attested(claims, self._platform.attest(digest(claims)))
+
+
+def _sum(
+    opener: Opener, request: rounds.ShareRequest, layout: bounding.Layout, reports: Iterable[bytes]
+) -> tuple[NDArray[np.int64], int, Counter[str]]:
+    total, count, rejected = np.zeros(layout.size, np.int64), 0, Counter[str]()
+    batch, info = rounds.Batch(), rounds.report_info(request.round_id)
+    for report in reports:
+        if not batch.add(digest(report)):
+            continue
+        try:
+            bounding.add_into(total, layout, opener.open(report, info))
+            count += 1
+        except Refused as refusal:
+            rejected[refusal.reason] += 1
+        if count > bounding.MAX_REPORTS:
+            raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
+    if batch.digest() != request.batch:
+        raise Refused("wrong-batch", "These reports are not the batch that was pinned.")
+    return total, count, rejected

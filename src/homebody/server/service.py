@@ -1,0 +1,90 @@
+"""Publishes apps and moves rounds from keyed to open, closed and released.
+
+Each step is saved before the next begins and can be repeated, so after a crash the same call
+finishes the job.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from homebody.coordinator import Coordinator
+from homebody.core import bundle, rounds
+from homebody.core.errors import Refused
+from homebody.core.formats import decode, digest, encode
+from homebody.enclave import Enclave
+from homebody.server.storage import Round, Storage
+
+
+class Server:
+    def __init__(
+        self,
+        path: Path,
+        enclave: Enclave,
+        coordinators: Sequence[Coordinator],
+        now: Callable[[], float] = time.time,
+        durable: bool = True,
+    ) -> None:
+        """`coordinators` are in the order of the quorum."""
+        self._storage = Storage(path, durable)
+        self._enclave, self._coordinators, self._now = enclave, coordinators, now
+
+    def publish(self, data: bytes) -> None:
+        app, _ = bundle.unpack(data)
+        self._storage.add_bundle(app.business, app.name, app.version, data)
+
+    def start(self, descriptor: rounds.Descriptor, public: bytes) -> bytes:
+        """Get the round a key and its coordinators' signatures, open it, and return its id."""
+        described = encode(descriptor)
+        round_id, it = digest(described), descriptor
+        if self._storage.round(round_id) is None:
+            # Saved before any coordinator sees it, as they sign only one key for a round.
+            draft = encode(rounds.Offer(self._enclave.make_key(described), (), public))
+            self._storage.add_round(
+                Round(round_id, it.business, it.app, it.deadline, it.report_size, "keyed", draft)
+            )
+        if (round_ := self._round(round_id)).state == "keyed":
+            offer = decode(round_.offer, rounds.Offer)
+            signatures = tuple(each.endorse(offer.key) for each in self._coordinators)
+            signed = encode(msgspec.structs.replace(offer, endorsements=signatures))
+            self._storage.advance(round_._replace(state="open", offer=signed), "keyed")
+        return round_id
+
+    def finish(self, round_id: bytes) -> bytes:
+        """Close the round and return its signed release."""
+        self._storage.advance(self._round(round_id)._replace(state="closed"), "open")
+        round_ = self._round(round_id)
+        if round_.state == "keyed":
+            raise Refused("round-not-open", "This round never opened. Start it first.")
+        release = round_.release or self._release(round_)
+        self._storage.advance(round_._replace(state="released", release=release), "closed")
+        self._storage.delete_reports(round_id)
+        for coordinator in self._coordinators:
+            coordinator.forget(round_id, release)
+        return release
+
+    def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
+        return self._storage.newest_bundle(business, app, installed)
+
+    def offers(self, business: bytes, app: str) -> list[bytes]:
+        return self._storage.offers(business, app, self._now())
+
+    def upload(self, round_id: bytes, *reports: bytes) -> None:
+        self._storage.add_reports(round_id, {digest(r): r for r in reports}, self._now())
+
+    def close(self) -> None:
+        self._storage.close()
+
+    def _release(self, round_: Round) -> bytes:
+        key = decode(decode(round_.offer, rounds.Offer).key.claims, rounds.RoundKey)
+        batch = rounds.Batch(self._storage.reports(round_.id, "id")).digest()
+        request = self._enclave.request_shares(round_.id, batch)
+        grants = {n: each.grant(request) for n, each in enumerate(self._coordinators)}
+        return self._enclave.release(key, batch, grants, self._storage.reports(round_.id, "data"))
+
+    def _round(self, round_id: bytes) -> Round:
+        if (round_ := self._storage.round(round_id)) is None:
+            raise Refused("unknown-round", "There is no such round. Start it first.")
+        return round_

@@ -1,0 +1,158 @@
+"""One real device for each user, on disk, visited by a worker process on each core.
+
+The devices run the production code. They differ in their surroundings: a clock that skips waits,
+files that aren't flushed, one shelf of public app files, and an in-memory link to the server.
+"""
+
+import functools
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+import loky
+
+from homebody.core.budget import Caps
+from homebody.core.calls import Event
+from homebody.core.formats import digest
+from homebody.device.device import Device
+from homebody.device.machine import RUNTIME, Clock, Machine
+from homebody.device.shelf import Shelf
+from homebody.sandbox import AppFailure, Sandbox
+
+T = TypeVar("T")
+Isolation = Literal["pooled", "strict"]
+
+_CHUNK = 200
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Person(NamedTuple):
+    number: int
+    events: list[Event]
+
+
+class People(Protocol):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Person]: ...
+
+
+class SkippingClock(Clock):
+    def __init__(self, time: float) -> None:
+        self.time = time
+
+    def now(self) -> float:
+        return self.time
+
+    def wait_until(self, moment: float) -> None:
+        self.time = max(self.time, moment)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all of a fleet's devices have in common."""
+
+    folder: Path
+    secret: bytes = field(repr=False)  # the stores' keys come from it
+    seed: bytes
+    isolation: Isolation
+    caps: Caps
+
+
+@dataclass
+class Visit(Generic[T]):
+    """What came of an errand at some devices."""
+
+    results: list[T] = field(default_factory=list)
+    zero_reports: int = 0
+    first_failure: str = ""
+    enforced: bool = True
+
+    def note_failure(self, error: Exception) -> None:
+        self.zero_reports += 1
+        detail = error.detail if isinstance(error, AppFailure) else ""
+        self.first_failure = self.first_failure or f"{error}\n{detail}".strip()
+
+
+class Fleet:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._workers = loky.cpu_count()
+        self._pool = loky.ProcessPoolExecutor(self._workers, env=_ONE_THREAD)
+        self._visits = 0
+
+    def visit(
+        self,
+        people: People,
+        errand: Callable[[Device, Person], T],
+        bundle: bytes,
+        now: float,
+        last: bool = False,
+    ) -> Iterator[Visit[T]]:
+        """Run `errand` on each person's device, in order. A new device installs `bundle` and
+        records its person's events first. After its `last` visit a device is deleted."""
+        self._visits += 1
+        trip = _Trip(self._setting, errand, bundle, now, last, self._visits)
+        size = max(1, min(_CHUNK, len(people) // (4 * self._workers)))
+        waiting, running = iter(people), deque[Future[Visit[T]]]()
+        while chunk := list(itertools.islice(waiting, size)):
+            running.append(self._pool.submit(trip.make, chunk))
+            if len(running) > 3 * self._workers:  # so memory doesn't grow with the fleet
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def close(self) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+
+@dataclass(frozen=True)
+class _Trip(Generic[T]):
+    setting: Setting
+    errand: Callable[[Device, Person], T]
+    bundle: bytes
+    now: float
+    last: bool
+    number: int
+
+    def make(self, people: Sequence[Person]) -> Visit[T]:
+        sandbox, shelf = _equipment(self.setting.folder, self.setting.isolation)
+        visit = Visit[T]()
+        for person in people:
+            seeds = _seeds(self.setting.seed, self.number, person.number)
+            clock = SkippingClock(self.now)
+            machine = Machine(sandbox, shelf, clock, False, seeds.__next__, visit.note_failure)
+            visit.results.append(self._call_on(person, machine))
+        visit.enforced = sandbox.enforced
+        return visit
+
+    def _call_on(self, person: Person, machine: Machine) -> T:
+        home = self.setting.folder / "devices" / str(person.number)
+        key = digest(self.setting.secret + b"%d" % person.number)
+        new = not home.exists()
+        if new and self.last:  # making and removing a folder costs as much as a store does
+            home = home.with_name(f"passing-{os.getpid()}")
+        with Device(home, key, machine, self.setting.caps) as device:
+            if new:
+                device.record(device.install(self.bundle), person.events)
+            result = self.errand(device, person)
+        if self.last:
+            for path in home.iterdir():
+                path.unlink()
+        return result
+
+
+@functools.cache
+def _equipment(folder: Path, isolation: Isolation) -> tuple[Sandbox, Shelf]:
+    """One of each for a worker. The sandbox ends with the worker."""
+    return Sandbox(RUNTIME, isolation, allow_unconfined=True), Shelf(folder / "shelf")
+
+
+def _seeds(seed: bytes, *place: Any) -> Iterator[int]:
+    for call in itertools.count():
+        yield int.from_bytes(digest(seed + repr((place, call)).encode())[:4])

@@ -1,0 +1,48 @@
+"""The folder that a run saves: its signed app with the model, and its result."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from homebody.core.errors import InputError
+
+BUNDLE = "app.bundle"
+RESULT = "result.json"
+_FORMAT = "homebody/run/1"
+
+
+def check_writable(folder: Path) -> None:
+    """Finds out before any long work, and leaves nothing behind."""
+    try:
+        nearest = next(p for p in (folder, *folder.absolute().parents) if p.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
+def save(folder: Path, result: Mapping[str, object], files: Mapping[str, bytes]) -> None:
+    summary = msgspec.json.format(msgspec.json.encode({"format": _FORMAT, **result})) + b"\n"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, data in {**files, RESULT: summary}.items():
+            draft = folder / f".{name}.new"
+            draft.write_bytes(data)
+            draft.replace(folder / name)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
+def load_bundle(folder: Path) -> bytes:
+    try:
+        return (folder / BUNDLE).read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"Can't read a model from {folder / BUNDLE}: {error.strerror}. "
+            "Name a folder that `homebody simulate --out` wrote."
+        ) from None
+
+
+def _unwritable(folder: Path, error: OSError) -> InputError:
+    return InputError(f"Can't write to {folder}: {error.strerror}. Choose another --out folder.")

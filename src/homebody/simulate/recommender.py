@@ -1,0 +1,215 @@
+"""The main job: train the private recommender on a log, and rank with it."""
+
+import time as clock
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from homebody.apps.recommender import training
+from homebody.core import budget, bundle
+from homebody.core.errors import InputError
+from homebody.core.manifest import Manifest, Task
+from homebody.device.device import Device
+from homebody.simulate import folder, population
+from homebody.simulate.evaluation import evaluate
+from homebody.simulate.fleet import Isolation, Person
+from homebody.simulate.logs import Log, read_catalogue, read_log
+from homebody.simulate.people import Users, hold_out
+from homebody.simulate.result import Privacy, Protection, Result
+from homebody.simulate.world import Progress, World, calibrate
+
+_APP = "recommender"
+_DEMO_USERS, _DEMO_ITEMS = 12_000, 300
+
+
+@dataclass(frozen=True)
+class Options:
+    epsilon: float = 1.0
+    delta: float = 1e-6
+    isolation: Isolation = "pooled"
+    seed: int | None = None
+    out: Path | None = None
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        budget.rho_for(self.epsilon, self.delta)
+        if self.seed is not None and self.seed < 0:
+            raise InputError(f"The seed must be 0 or more, not {self.seed}.")
+        if self.out is not None:
+            folder.check_writable(self.out)
+
+
+def simulate(
+    log: str | Path,
+    *,
+    user: str | None = None,
+    item: str | None = None,
+    time: str | None = None,
+    items: str | Path | None = None,
+    test: str | Path | None = None,
+    encoding: str = "utf-8",
+    epsilon: float = 1.0,
+    delta: float = 1e-6,
+    isolation: Isolation = "pooled",
+    seed: int | None = None,
+    out: str | Path | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Give each user of `log` a device, train the recommender privately, and measure it.
+
+    The arguments are the options of `homebody simulate`. `progress` is called with a stage's name,
+    the devices done and their total.
+    """
+    started = clock.monotonic()
+    options = Options(epsilon, delta, isolation, seed, None if out is None else Path(out), progress)
+    events = read_log(log, user=user, item=item, time=time, encoding=encoding)
+    warnings, notes = list(events.warnings), []
+    if test is None:
+        train, held = hold_out(events, seed)
+        notes.append("A tenth of the users were held out for testing.")
+    else:
+        others = read_log(test, user=user, item=item, time=time, encoding=encoding)
+        train, held = Users.all(events), Users.all(others, base=len(events.users))
+        warnings += others.warnings + _overlap(events, others)
+    if items is None:
+        catalogue = events.items
+        warnings.append(
+            "The log's items stand in for the public catalogue, and that list is not private. "
+            "Give the real one with --items."
+        )
+    else:
+        catalogue = list(read_catalogue(items, item=item, encoding=encoding))
+        warnings += _unlisted(events, catalogue)
+    return _run(train, held, catalogue, options, started, warnings, notes)
+
+
+def demo(progress: Progress | None = None) -> Result:
+    started = clock.monotonic()
+    offsets, item = population.generate(_DEMO_USERS, _DEMO_ITEMS, seed=0)
+    users = [f"user-{n:05}" for n in range(_DEMO_USERS)]
+    log = Log(users, [f"item-{n:03}" for n in range(_DEMO_ITEMS)], offsets, item, None, [])
+    note = "This population is generated, not real. Try your own log with `homebody simulate`."
+    return _run(*hold_out(log, 0), log.items, Options(progress=progress), started, [], [note])
+
+
+def _run(
+    train: Users,
+    test: Users,
+    catalogue: list[str],
+    options: Options,
+    started: float,
+    warnings: list[str],
+    notes: list[str],
+) -> Result:
+    rho = budget.rho_for(options.epsilon, options.delta)
+    with World(rho, options.isolation, options.seed, options.progress) as world:
+        model, advice = _train(world, train, catalogue, rho)
+        quality = evaluate(world, _APP, train, test, catalogue)
+    if quality.private.at10 is None:
+        advice.append("No test user has two distinct items, so quality could not be measured.")
+    spent = budget.to_rho(world.most_spent)
+    result = Result(
+        devices=len(train),
+        test_devices=len(test),
+        events=int((train.log.offsets[train.chosen + 1] - train.log.offsets[train.chosen]).sum()),
+        items=len(catalogue),
+        rounds=len(world.seen),
+        reports=sum(seen.reports for seen in world.seen),
+        seconds=round(clock.monotonic() - started, 2),
+        warnings=warnings + world.warnings + advice,
+        notes=[*notes, "The evaluation reads the raw log, and is not itself a private release."],
+        privacy=Privacy(budget.epsilon_for(spent, options.delta), options.delta, spent),
+        protection=world.protection(),
+        quality=quality,
+        business_saw=world.seen,
+    )
+    if options.out is not None:
+        folder.save(options.out, result.to_dict(), {folder.BUNDLE: model})
+    return result
+
+
+def _train(world: World, users: Users, catalogue: list[str], rho: float) -> tuple[bytes, list[str]]:
+    """Returns the signed bundle with the model, and the recommender's warnings."""
+    try:
+        plan = training.plan(len(users), len(catalogue), rho)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    manifest = Manifest(_APP, 1, {step.function: Task(step.function) for step in plan.rounds})
+    content = training.catalogue_content(catalogue)
+    world.publish(manifest, _files(content))
+    releases: list[NDArray[np.float64]] = []
+    for step in plan.rounds:
+        layout, sigma = calibrate(step.size, step.slots, step.clip, step.rho)
+        public, last = training.public_input(plan, releases), step is plan.rounds[-1]
+        releases.append(world.aggregate(users, step.function, layout, sigma, public, last))
+    model = training.fit(plan, releases)
+    return world.publish(manifest, _files(content | model.content)), plan.warnings + model.warnings
+
+
+def _files(content: dict[str, bytes]) -> dict[str, bytes]:
+    code = files("homebody.apps.recommender").joinpath("app.py").read_bytes()
+    return {"app.py": code} | {f"content/{name}": data for name, data in content.items()}
+
+
+def _overlap(train: Log, test: Log) -> list[str]:
+    shared = len(set(train.users).intersection(test.users))
+    warning = f"{shared:,} test users are also in the training log, which may flatter every model."
+    return [warning] if shared else []
+
+
+def _unlisted(log: Log, catalogue: list[str]) -> list[str]:
+    missing = sorted(set(log.items).difference(catalogue))
+    if len(missing) == len(log.items):
+        raise InputError(
+            f"The catalogue has none of the log's items: it has {catalogue[0]!r}, and the log has "
+            f"{missing[0]!r}. Use the same ids in both, or name the log's column with --item."
+        )
+    if not missing:
+        return []
+    return [
+        f"{len(missing):,} of the log's items, such as {missing[0]!r}, are not in the catalogue "
+        "and are never recommended."
+    ]
+
+
+@dataclass(frozen=True)
+class Recommendations:
+    """Each user's items, best first, and the protections under which they were ranked."""
+
+    rankings: dict[str, list[str]]
+    protection: Protection
+    warnings: list[str]
+
+
+def recommend(
+    run: str | Path,
+    log: str | Path,
+    *,
+    k: int = 10,
+    user: str | None = None,
+    item: str | None = None,
+    time: str | None = None,
+    encoding: str = "utf-8",
+    isolation: Isolation = "pooled",
+    progress: Progress | None = None,
+) -> Recommendations:
+    """Rank for each user of `log`, on their own device, with the model that `simulate` saved."""
+    if k < 1:
+        raise InputError(f"k must be at least 1, not {k}.")
+    data = folder.load_bundle(Path(run))
+    name = bundle.unpack(data)[0].name
+    events = read_log(log, user=user, item=item, time=time, encoding=encoding)
+
+    def rank(device: Device, _: Person) -> list[str]:
+        return list(device.request(name, {"k": k}))
+
+    with World(0, isolation, None, progress) as world:
+        world.distribute(data)
+        visits = world.visit("Devices rank", Users.all(events), rank, last=True)
+        ranked = [top for some in visits for top in some]
+    return Recommendations(
+        dict(zip(events.users, ranked, strict=True)), world.protection(), events.warnings
+    )
