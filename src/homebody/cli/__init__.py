@@ -1,5 +1,6 @@
 """The `homebody` command. Each command imports its work lazily, so that `--help` is instant."""
 
+import io
 import os
 import signal
 import sys
@@ -22,6 +23,8 @@ for command in demo.demo, simulate.simulate, recommend.recommend, doctor.doctor:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so temporary stores are removed
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="homebody")
     except HomebodyError as error:
