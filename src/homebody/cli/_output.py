@@ -1,6 +1,7 @@
 """Results go to stdout; progress and remarks go to stderr."""
 
 import csv
+import itertools
 import re
 import sys
 import time
@@ -12,6 +13,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_SPLITS = re.compile(r"[\r\t;]")  # a spreadsheet may end a cell here, yet csv leaves these bare
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
@@ -29,9 +31,11 @@ def print_json(value: object) -> None:
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_inert, header))
-    writer.writerows(map(_inert, row) for row in rows)
+    plain = csv.writer(sys.stdout, lineterminator="\n")
+    quoted = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in itertools.chain([header], rows):
+        writer = quoted if any(_SPLITS.search(str(cell)) for cell in row) else plain
+        writer.writerow(map(_inert, row))
 
 
 def _inert(cell: object) -> object:

@@ -7,9 +7,9 @@ The caller owes a database that no other party can write.
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from sqlite3 import Connection, connect
+from sqlite3 import Connection, DatabaseError, connect
 
 from homebody.core import rounds
 from homebody.core.attestation import Attested, EnclavePolicy, appraise
@@ -32,12 +32,14 @@ class Coordinator:
     def __init__(self, path: Path, secret: bytes, policy: EnclavePolicy) -> None:
         self._signer, self._opener, self._policy = Signer(secret), Opener(secret), policy
         self.party = rounds.Party(self._signer.public, self._opener.public)
-        self._lock = threading.Lock()
-        self._db = connect(path, check_same_thread=False, timeout=30)
-        if self._db.execute("pragma user_version").fetchone()[0] > _VERSION:
-            self._db.close()
-            raise MachineError(f"A newer Homebody wrote {path}. Upgrade to open it.")
-        self._db.executescript(_SCHEMA)
+        self._path, self._lock = path, threading.Lock()
+        with self._explained(), ExitStack() as unless_ready:
+            self._db = connect(path, check_same_thread=False, timeout=30)
+            unless_ready.callback(self._db.close)
+            if self._db.execute("pragma user_version").fetchone()[0] > _VERSION:
+                raise MachineError(f"A newer Homebody wrote {path}. Upgrade to open it.")
+            self._db.executescript(_SCHEMA)
+            unless_ready.pop_all()
 
     def endorse(self, attested: Attested) -> Signed:
         """Take this coordinator's share of a new round's key, and sign the round."""
@@ -87,6 +89,15 @@ class Coordinator:
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
-        with self._lock, self._db:
+        with self._explained(), self._lock, self._db:
             self._db.execute("begin immediate")
             yield self._db
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError as error:
+            raise MachineError(
+                f"The coordinator can't use {self._path} ({error}). Check the file and its disk."
+            ) from error

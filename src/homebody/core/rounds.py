@@ -80,6 +80,7 @@ class Descriptor(Message, frozen=True):
         for field, most in ("sigma", MAX_SIGMA), ("divisor", 2**53), ("deadline", 2**53):
             if not 1 <= getattr(self, field) <= most:
                 raise InputError(f"A round's {field} must be from 1 to {most}.")
+        _ = self.cost  # a charge too large to count is refused here, not halfway through a sync
 
     @property
     def cost(self) -> int:

@@ -6,16 +6,22 @@ finishes the job.
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from homebody.coordinator import Coordinator
 from homebody.core import bundle, rounds
-from homebody.core.errors import Refused
+from homebody.core.errors import InputError, MachineError, Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.enclave import Enclave
 from homebody.server.storage import Round, Storage
+
+T = TypeVar("T")
+
+_UNAVAILABLE = (Refused, MachineError, OSError)
 
 
 class Server:
@@ -27,7 +33,6 @@ class Server:
         now: Callable[[], float] = time.time,
         durable: bool = True,
     ) -> None:
-        """`coordinators` are in the order of the quorum."""
         self._storage = Storage(path, durable)
         self._enclave, self._coordinators, self._now = enclave, coordinators, now
 
@@ -37,6 +42,10 @@ class Server:
 
     def start(self, descriptor: rounds.Descriptor, public: bytes) -> bytes:
         """Get the round a key and its coordinators' signatures, open it, and return its id."""
+        if digest(public) != descriptor.public:
+            raise InputError(
+                "The descriptor names another public input. Give it this one's digest."
+            )
         described = encode(descriptor)
         round_id, it = digest(described), descriptor
         if self._storage.round(round_id) is None:
@@ -47,7 +56,7 @@ class Server:
             )
         if (round_ := self._round(round_id)).state == "keyed":
             offer = decode(round_.offer, rounds.Offer)
-            signatures = tuple(each.endorse(offer.key) for each in self._coordinators)
+            signatures = tuple(self._ask(it.quorum, lambda each: each.endorse(offer.key)).values())
             signed = encode(msgspec.structs.replace(offer, endorsements=signatures))
             self._storage.advance(round_._replace(state="open", offer=signed), "keyed")
         return round_id
@@ -62,7 +71,8 @@ class Server:
         self._storage.advance(round_._replace(state="released", release=release), "closed")
         self._storage.delete_reports(round_id)
         for coordinator in self._coordinators:
-            coordinator.forget(round_id, release)
+            with suppress(*_UNAVAILABLE):  # its pin still holds, and finishing again retries
+                coordinator.forget(round_id, release)
         return release
 
     def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
@@ -81,8 +91,27 @@ class Server:
         key = decode(decode(round_.offer, rounds.Offer).key.claims, rounds.RoundKey)
         batch = rounds.Batch(self._storage.reports(round_.id, "id")).digest()
         request = self._enclave.request_shares(round_.id, batch)
-        grants = {n: each.grant(request) for n, each in enumerate(self._coordinators)}
+        quorum = decode(key.descriptor, rounds.Descriptor).quorum
+        grants = self._ask(quorum, lambda each: each.grant(request))
         return self._enclave.release(key, batch, grants, self._storage.reports(round_.id, "data"))
+
+    def _ask(self, quorum: rounds.Quorum, question: Callable[[Coordinator], T]) -> dict[int, T]:
+        """At least a quorum's answers, by place. The other coordinators may be down."""
+        known = {each.party: each for each in self._coordinators}
+        answers, failures = dict[int, T](), list[Exception]()
+        for place, party in enumerate(quorum.coordinators):
+            try:
+                if party in known:
+                    answers[place] = question(known[party])
+            except _UNAVAILABLE as error:
+                failures.append(error)
+        if len(answers) >= quorum.threshold:
+            return answers
+        if failures:
+            raise failures[0]
+        raise Refused(
+            "no-quorum", "The server knows too few of the round's coordinators. Add them."
+        )
 
     def _round(self, round_id: bytes) -> Round:
         if (round_ := self._storage.round(round_id)) is None:

@@ -44,12 +44,16 @@ class Storage:
         self._db.executescript(f"pragma synchronous = {'full' if durable else 'off'}; {_SCHEMA}")
 
     def add_bundle(self, business: bytes, app: str, version: int, data: bytes) -> None:
-        try:
+        """Adding the newest bundle again does nothing."""
+        with self._db:
+            self._db.execute("begin immediate")
+            if self.newest_bundle(business, app, version - 1) not in (None, data):
+                raise Refused(
+                    "old-version", f"Version {version} or later exists. Use a higher one."
+                )
             self._db.execute(
-                "insert into bundles values (?, ?, ?, ?)", (business, app, version, data)
+                "insert or ignore into bundles values (?, ?, ?, ?)", (business, app, version, data)
             )
-        except sqlite3.IntegrityError:
-            raise Refused("old-version", f"Version {version} exists. Use a higher one.") from None
 
     def newest_bundle(self, business: bytes, app: str, above: int) -> bytes | None:
         rows = self._db.execute(
