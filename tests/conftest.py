@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import harness
 import pytest
 
 
@@ -11,6 +12,31 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"needs the data and vectors in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def app_sandbox():
+    with harness.new_sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def deploy(tmp_path, app_sandbox):
+    """Makes deployments with a chosen quorum."""
+    made = []
+
+    def make(**quorum):
+        made.append(harness.Deployment(tmp_path / f"parties-{len(made)}", app_sandbox, **quorum))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def world(deploy):
+    return deploy()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,284 @@
+"""A whole deployment on temporary files, and the only place where tests build devices and apps."""
+
+import dataclasses
+import os
+import textwrap
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from homebody.coordinator import Coordinator
+from homebody.core import budget, bundle, rounds
+from homebody.core.bounding import Layout
+from homebody.core.calls import Event
+from homebody.core.errors import Refused
+from homebody.core.formats import decode, digest, encode
+from homebody.core.keys import Signed, Signer, verify
+from homebody.core.manifest import Manifest, Task
+from homebody.device.device import Device
+from homebody.device.machine import RUNTIME, Clock, Machine
+from homebody.device.shelf import Shelf
+from homebody.enclave import Enclave, SimulatedPlatform
+from homebody.sandbox import AppFailure, Sandbox
+from homebody.server import Server
+
+START, DAY = 1_800_000_000, 86_400
+APP = "shop"
+LAYOUT = Layout(size=4, slots=None, clip=1.0, bound=1000)
+# Under LAYOUT, a round at each of these costs ρ = 0.5, ρ = 0.125, and more than any default cap.
+HALF, EIGHTH, FAINT = 1000, 2000, 1
+ROOMY = budget.Caps(2**62, 2**62)
+
+_SOURCE = """\
+import os, sys, time
+
+def count(ctx):
+    items = [event.item for event in ctx.events()]
+{body}
+
+def on_request(ctx, params):
+    return {{"version": {version}, "items": [event.item for event in ctx.events()]}}
+"""
+
+
+def new_sandbox():
+    return Sandbox(RUNTIME, "strict")
+
+
+def refusal(action, *arguments):
+    """The reason for which the action is refused."""
+    with pytest.raises(Refused) as caught:
+        action(*arguments)
+    return caught.value.reason
+
+
+def reasons(synced):
+    return [each.reason for each in synced.refused]
+
+
+def unreachable(*_):
+    raise ConnectionError
+
+
+def cells(release):
+    return np.frombuffer(release.cells, "<i8")
+
+
+class FakeClock(Clock):
+    def __init__(self):
+        self.time = START
+
+    def now(self):
+        return self.time
+
+    def wait_until(self, moment):
+        self.time = max(self.time, moment)
+
+
+class Link:
+    """Records what an observer sees. To misbehave, replace one of the three `serve_` functions."""
+
+    def __init__(self, deployment, clock):
+        self._clock, self.traffic, self.uploads = clock, [], []
+        self.serve_bundle = lambda *asked: deployment.server.bundle(*asked)
+        self.serve_offers = lambda *asked: deployment.server.offers(*asked)
+        self.serve_upload = lambda *sent: deployment.server.upload(*sent)
+
+    def bundle(self, business, app, installed):
+        self.traffic.append((self._clock.now(), "bundle", business, app, installed))
+        return self.serve_bundle(business, app, installed)
+
+    def offers(self, business, app):
+        self.traffic.append((self._clock.now(), "offers", business, app))
+        return self.serve_offers(business, app)
+
+    def upload(self, round_id, report):
+        self.traffic.append((self._clock.now(), "upload", round_id, len(report)))
+        self.uploads.append(report)
+        self.serve_upload(round_id, report)
+
+
+class _WorstCaseSandbox:
+    """The real sandbox, where a call that fails has used all its time on the fake clock."""
+
+    def __init__(self, sandbox, phone):
+        self._sandbox, self._phone = sandbox, phone
+
+    def __getattr__(self, name):
+        return getattr(self._sandbox, name)
+
+    def call(self, program, request, limits, *rest):
+        self._phone.calls += 1
+        self._phone.before_call()
+        try:
+            return self._sandbox.call(program, request, limits, *rest)
+        except AppFailure:
+            self._phone.clock.time += limits.seconds
+            raise
+
+
+class Phone:
+    """A durable device that is opened afresh for each action, so every action follows a restart."""
+
+    def __init__(self, deployment, home, caps):
+        self._deployment, self.home, self.caps = deployment, home, caps or budget.Caps()
+        self.key, self.clock, self.trust = os.urandom(32), FakeClock(), deployment.trust
+        self.link = Link(deployment, self.clock)
+        self.calls, self.before_call, self.failures = 0, lambda: None, []
+
+    def open(self):
+        sandbox = _WorstCaseSandbox(self._deployment.sandbox, self)
+        shelf = Shelf(self.home / "shelf")
+        machine = Machine(
+            sandbox, shelf, self.clock, durable=True, on_zero_report=self.failures.append
+        )
+        return Device(self.home, self.key, machine, self.caps)
+
+    def install(self, data):
+        with self.open() as device:
+            device.install(data)
+
+    def record(self, *items, app=APP, **fields):
+        with self.open() as device:
+            device.record(app, [Event(item, **fields) for item in items])
+
+    def request(self, app=APP):
+        with self.open() as device:
+            return device.request(app)
+
+    def sync(self):
+        with self.open() as device:
+            return device.sync(self.link, self.trust)
+
+    def pay(self, offered):
+        """Only the debits. Returns "paid", "paid-before" or a refusal's reason for each round."""
+        outcomes, now = [], self.clock.now()
+        with self.open() as device:
+            for round_ in offered:
+                try:
+                    paid = device.ledger.pay(round_, self.caps, now, now)
+                    outcomes.append("paid" if paid else "paid-before")
+                except Refused as error:
+                    outcomes.append(error.reason)
+        return outcomes
+
+    @property
+    def spent(self):
+        with self.open() as device:
+            return budget.to_rho(device.ledger.spent(self._deployment.business.public))
+
+    @property
+    def ledger_file(self):
+        return self.home / "ledger.db"
+
+
+class Deployment:
+    """A business, its server, an enclave and `n` coordinators, of whom `t` are a quorum."""
+
+    def __init__(self, folder, sandbox, t=2, n=2):
+        folder.mkdir()
+        self.folder, self.sandbox, self.clock = folder, sandbox, FakeClock()
+        self.business = Signer(os.urandom(32))
+        self.platform_secret = os.urandom(32)
+        self.platform = SimulatedPlatform(self.platform_secret)
+        self.secrets = [os.urandom(32) for _ in range(n)]
+        self._running, self._numbers = ExitStack(), iter(range(10**6))
+        self.restart()
+        self.quorum = rounds.Quorum(tuple(each.party for each in self.coordinators), t)
+        self.trust = rounds.Trust(self.quorum, self.platform.policy())
+
+    def restart(self):
+        """Every party loses its memory and keeps its files."""
+        self.close()
+        self.enclave = Enclave(self.platform)
+        self.coordinators = [
+            self._keep(Coordinator(self.coordinator_file(place), secret, self.platform.policy()))
+            for place, secret in enumerate(self.secrets)
+        ]
+        self.server = self.new_server(self.coordinators)
+
+    def new_server(self, coordinators):
+        path = self.folder / "server.db"
+        return self._keep(Server(path, self.enclave, coordinators, self.clock.now))
+
+    def coordinator_file(self, place):
+        return self.folder / f"coordinator-{place}.db"
+
+    def close(self):
+        self._running.close()
+
+    def _keep(self, party):
+        return self._running.enter_context(closing(party))
+
+    def app(self, body="return [1, 0, 0, 0]", version=1, name=APP, seconds=20, signer=None):
+        """A signed app. `body` is its one task, in which `items` are the user's."""
+        source = _SOURCE.format(body=textwrap.indent(body, "    "), version=version)
+        manifest = Manifest(name, version, {"count": Task("count", seconds)})
+        return bundle.pack(manifest, {"app.py": source.encode()}, signer or self.business)
+
+    def phone(self, *items, app=None, caps=None):
+        phone = Phone(self, self.folder / f"phone-{next(self._numbers)}", caps)
+        phone.install(app or self.app())
+        phone.record(*items)
+        return phone
+
+    def descriptor(self, **changes):
+        usual = rounds.Descriptor(
+            business=self.business.public,
+            app=APP,
+            task="count",
+            instance="model",
+            number=next(self._numbers),
+            layout=LAYOUT,
+            sigma=EIGHTH,
+            divisor=1,
+            deadline=self.clock.now() + DAY,
+            public=digest(b""),
+            quorum=self.quorum,
+        )
+        return replace(usual, **changes)
+
+    def start(self, **changes):
+        """Open a round, and return it as a device would verify it."""
+        return self.verified(self.server.start(self.descriptor(**changes), b""))
+
+    def offers(self):
+        return self.server.offers(self.business.public, APP)
+
+    def verified(self, round_id):
+        offered = (rounds.verify_offer(offer, self.trust) for offer in self.offers())
+        return next(each for each in offered if each.id == round_id)
+
+    def lookalikes(self, changes):
+        """Rounds for the ledger alone: making a key for each would be slow."""
+        real, described = self.start(), (self.descriptor(**each) for each in changes)
+        return [dataclasses.replace(real, id=digest(encode(d)), descriptor=d) for d in described]
+
+    def finish(self, round_):
+        return read_release(round_, self.server.finish(round_.id))
+
+    def grant(self, round_, reports, places):
+        """What a hostile operator can do without the server: ask coordinators for any batch."""
+        request = self.enclave.request_shares(round_.id, batch_of(reports))
+        return {place: self.coordinators[place].grant(request) for place in places}
+
+    def release(self, round_, reports, places=(0, 1)):
+        grants = self.grant(round_, reports, places)
+        ordered = sorted(reports, key=digest)
+        return self.enclave.release(round_.key, batch_of(reports), grants, ordered)
+
+
+def batch_of(reports):
+    return rounds.Batch(sorted(map(digest, reports))).digest()
+
+
+def read_release(round_, data):
+    return verify(decode(data, Signed), rounds.Release, [round_.key.signing])
+
+
+def report(round_, *values):
+    """A report from a fake device, whose first cells hold `values`."""
+    plain = np.array(values, "<i2").tobytes().ljust(round_.descriptor.layout.nbytes, b"\0")
+    return rounds.seal_report(round_, plain)

@@ -1,0 +1,159 @@
+"""A hostile operator forges what devices and coordinators are shown."""
+
+import os
+
+import pytest
+from harness import LAYOUT, START, batch_of, reasons, refusal, report
+from msgspec.structs import force_setattr, replace
+
+from homebody.core import rounds
+from homebody.core.attestation import Attested, EnclavePolicy, Evidence, Quote
+from homebody.core.errors import InputError
+from homebody.core.formats import decode, digest, encode
+from homebody.core.keys import Opener, Signer
+from homebody.enclave.platform import measure
+
+CHANGES = {
+    "business": lambda d: bytes(32),
+    "app": lambda d: "other",
+    "task": lambda d: "other",
+    "instance": lambda d: "other",
+    "number": lambda d: d.number + 1,
+    "layout": lambda d: replace(LAYOUT, bound=2000),
+    "sigma": lambda d: 1,
+    "divisor": lambda d: 2,
+    "deadline": lambda d: d.deadline + 1,
+    "public": lambda d: bytes(32),
+    "quorum": lambda d: replace(d.quorum, coordinators=d.quorum.coordinators[::-1]),
+}
+
+
+def turned_down(world, offer):
+    """The reason for which a device refuses the offer, having spent and sent nothing."""
+    phone = world.phone("a")
+    phone.link.serve_offers = lambda *_: [encode(offer)]
+    (reason,) = reasons(phone.sync())
+    assert (phone.link.uploads, phone.calls, phone.spent) == ([], 0, 0)
+    return reason
+
+
+def first_offer(world):
+    return decode(world.offers()[0], rounds.Offer)
+
+
+def with_key(offer, key):
+    return replace(offer, key=replace(offer.key, claims=encode(key)))
+
+
+@pytest.mark.parametrize("field", rounds.Descriptor.__struct_fields__)
+def test_a_changed_descriptor_gets_no_report_and_opens_none(world, field):
+    round_ = world.start()
+    changed = replace(round_.descriptor, **{field: CHANGES[field](round_.descriptor)})
+    key = replace(round_.key, descriptor=encode(changed))
+    assert turned_down(world, with_key(first_offer(world), key)) == "wrong-binding"
+    reports = [report(round_, 1000)]
+    grants = world.grant(round_, reports, (0, 1))
+    assert (
+        refusal(world.enclave.release, key, batch_of(reports), grants, reports) == "does-not-open"
+    )
+
+
+def test_a_swapped_key_gets_no_report(world):
+    round_, offer = world.start(), first_offer(world)
+    own = replace(round_.key, sealing=Opener(os.urandom(32)).public)
+    assert turned_down(world, with_key(offer, own)) == "wrong-binding"
+    second = world.enclave.make_key(round_.key.descriptor)
+    assert turned_down(world, replace(offer, key=second)) == "not-endorsed"
+    assert refusal(world.coordinators[0].endorse, second) == "second-key"
+
+
+def test_a_round_without_a_quorum_of_signatures_gets_no_report(world):
+    world.start()
+    offer = first_offer(world)
+    one = offer.endorsements[0]
+    stranger = Signer(os.urandom(32)).sign(rounds.Endorsement(digest(offer.key.claims)))
+    for endorsements, reason in (
+        ((), "not-endorsed"),
+        ((one,), "not-endorsed"),
+        ((one, one), "unknown-signer"),
+        ((one, stranger), "unknown-signer"),
+        ((one, replace(offer.endorsements[1], signature=one.signature)), "bad-signature"),
+    ):
+        assert turned_down(world, replace(offer, endorsements=endorsements)) == reason
+
+
+def test_a_key_shared_with_the_operators_own_coordinators_gets_no_report(world, deploy):
+    wider = rounds.Quorum(world.quorum.coordinators + deploy().quorum.coordinators, 3)
+    key = world.enclave.make_key(encode(world.descriptor(quorum=wider)))
+    offer = rounds.Offer(key, tuple(each.endorse(key) for each in world.coordinators), b"")
+    assert turned_down(world, offer) == "wrong-quorum"
+
+
+def test_an_input_aimed_at_one_device_gets_no_report(world):
+    world.start()
+    assert turned_down(world, replace(first_offer(world), public=b"you")) == "wrong-input"
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"task": "other"}, "unknown-task"),
+        ({"app": "other"}, "unknown-task"),
+        ({"business": bytes(32)}, "unknown-task"),
+        ({"deadline": START + 1}, "round-closed"),
+        ({"layout": replace(LAYOUT, size=2**25, bound=2**15)}, "too-large"),
+    ],
+)
+def test_a_genuine_round_that_does_not_fit_costs_nothing(world, changes, reason):
+    key = world.enclave.make_key(encode(world.descriptor(**changes)))
+    offer = rounds.Offer(key, tuple(each.endorse(key) for each in world.coordinators), b"")
+    assert turned_down(world, offer) == reason
+
+
+def test_a_charge_too_large_to_count_gets_no_key(world):
+    descriptor = world.descriptor(layout=replace(LAYOUT, bound=2**26), sigma=2**26)
+    force_setattr(descriptor, "sigma", 1)
+    assert refusal(world.enclave.make_key, encode(descriptor)) == "malformed"
+
+
+@pytest.mark.parametrize(
+    ("reason", "flaw"),
+    [
+        ("wrong-measurement", {"measurement": bytes(32)}),
+        ("debug-enclave", {"debug": True}),
+        ("wrong-binding", {"binding": digest(b"another key or round")}),
+        ("unknown-signer", {}),
+    ],
+)
+def test_bad_evidence_is_refused_by_coordinator_and_device(world, reason, flaw):
+    platform = Signer(world.platform_secret if flaw else os.urandom(32))
+
+    def attest(claims):
+        quote = replace(Quote(measure(), False, digest(claims)), **flaw)
+        return Attested(claims, Evidence("simulated", encode(platform.sign(quote))))
+
+    round_, offer = world.start(), first_offer(world)
+    key = attest(offer.key.claims)
+    request = attest(world.enclave.request_shares(round_.id, bytes(32)).claims)
+    assert turned_down(world, replace(offer, key=key)) == reason
+    assert refusal(world.coordinators[0].endorse, key) == reason
+    assert refusal(world.coordinators[0].grant, request) == reason
+    assert world.finish(round_).reports == 0  # the refused request pinned nothing
+
+
+def test_a_simulated_enclave_needs_the_owners_permission(world):
+    world.start()
+    world.trust = replace(world.trust, enclaves=EnclavePolicy((measure(),)))
+    assert turned_down(world, first_offer(world)) == "simulated-enclave"
+
+
+@pytest.mark.parametrize(("t", "n"), [(1, 1), (1, 2), (2, 3), (2, 4), (3, 2), (0, 0)])
+def test_a_quorum_that_one_rollback_could_split_is_refused(t, n):
+    parties = tuple(rounds.Party(os.urandom(32), os.urandom(32)) for _ in range(n))
+    with pytest.raises(InputError, match=f"{t} of {n}"):
+        rounds.Quorum(parties, t)
+
+
+def test_one_coordinator_cannot_fill_two_seats(world):
+    with pytest.raises(InputError, match="same key"):
+        rounds.Quorum(world.quorum.coordinators[:1] * 2, 2)
