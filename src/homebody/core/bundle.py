@@ -21,6 +21,7 @@ from homebody.core.manifest import Manifest
 MAX_PACKED = 128 * 2**20
 MAX_UNPACKED = 256 * 2**20
 MAX_FILES = 10_000
+_WINDOW = 29  # as a power of two: room for a payload and its base
 
 # Relative, with no part that is empty or starts with a dot, so no name can leave its folder.
 _PART = r"[^./\\:\x00-\x1f][^/\\:\x00-\x1f]*"
@@ -45,6 +46,7 @@ class Bundle(Message, frozen=True):
     FORMAT = "bundle/1"
     head: Signed
     compressed: bytes
+    base: int = 0  # an incremental bundle is compressed against this version's payload
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,29 @@ class App:
 
 def pack(manifest: Manifest, files: Mapping[str, bytes], signer: Signer) -> bytes:
     payload = encode(Files(dict(files)))
+    if len(payload) > MAX_UNPACKED:
+        raise Refused("too-large", f"An app can have {MAX_UNPACKED >> 20} MiB. Use less content.")
     head = signer.sign(Head(manifest, digest(payload), len(payload)))
     data = encode(Bundle(head, zstandard.compress(payload, level=9)))
     unpack(data)  # a business learns here, not from its users, that devices would refuse it
     return data
+
+
+def increment(old: bytes, new: bytes) -> bytes:
+    """`new`, for devices that have `old`. It carries the same signature, so anyone can make it."""
+    (before, base), (after, payload) = unpack(old), unpack(new)
+    if (before.business, before.name) != (after.business, after.name):
+        raise Refused("other-app", "An increment needs two versions of one app, under one key.")
+    if before.version >= after.version:
+        raise Refused("old-version", f"The new version must be above {before.version}.")
+    span = min(max((len(base) + len(payload)).bit_length(), 10), _WINDOW)
+    # Tables that can index the whole base, or only its end would be matched.
+    tables = min(max(span - 2, 17), 26)
+    settings = zstandard.ZstdCompressionParameters.from_level(
+        9, window_log=span, hash_log=tables, chain_log=tables
+    )
+    compressor = zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=settings)
+    return encode(Bundle(decode(after.signed, Signed), compressor.compress(payload), before.version))
 
 
 @functools.lru_cache(maxsize=64)
@@ -78,16 +99,27 @@ def verify_head(signed: bytes) -> App:
     return App(claim.key, verify(claim, Head, [claim.key]), signed)
 
 
-@functools.lru_cache(maxsize=1)
-def unpack(data: bytes) -> tuple[App, bytes]:
-    """The app, and its payload for `read_files`."""
+@functools.lru_cache(maxsize=2)
+def inspect(data: bytes) -> tuple[App, Bundle]:
     if len(data) > MAX_PACKED:
         raise Refused("too-large", f"A bundle can have {MAX_PACKED >> 20} MiB. Send less content.")
     bundle = decode(data, Bundle)
-    app = verify_head(encode(bundle.head))
+    return verify_head(encode(bundle.head)), bundle
+
+
+@functools.lru_cache(maxsize=1)
+def unpack(data: bytes, base: bytes | None = None) -> tuple[App, bytes]:
+    """The app, and its payload for `read_files`. An increment needs its `base` payload."""
+    app, bundle = inspect(data)
+    if bundle.base and base is None:
+        raise Refused(
+            "wrong-base", f"This update applies only to version {bundle.base}. Get the whole bundle."
+        )
+    dictionary = _dictionary(base) if base else None
+    decompressor = zstandard.ZstdDecompressor(dictionary, max_window_size=2**_WINDOW)
     try:
         # A frame's own header may lie about its size, so read no more than was signed for.
-        payload = zstandard.ZstdDecompressor().stream_reader(bundle.compressed).read(app.head.size)
+        payload = decompressor.stream_reader(bundle.compressed).read(app.head.size)
     except zstandard.ZstdError:
         raise _altered() from None
     read_files(app, payload)
@@ -102,3 +134,7 @@ def read_files(app: App, payload: bytes) -> dict[str, bytes]:
 
 def _altered() -> Refused:
     return Refused("altered-bundle", "The app's files are not those signed. Get a new copy.")
+
+
+def _dictionary(base: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)

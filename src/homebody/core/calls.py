@@ -1,59 +1,151 @@
-"""The messages between a device and business code in its sandbox.
+"""The messages between a device and business code, and what each callback may use.
 
 The device sends one `Call`. The code may ask questions, and then gives one result. The device
 decodes all of it as hostile input.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
-from homebody.core.formats import Record
+from homebody.core.formats import Name, Record
 
 END = 2**62  # a position after every event
 PAGE = 5_000  # the most rows in a question or an answer, so that no answer keeps the device busy
 
+Stage = Literal["on_download", "on_request", "on_render", "on_event", "task"]
+Use = Literal["read the store", "write the store", "read the log", "read user data", "infer"]
+
+_EVERYTHING = frozenset[Use](
+    ("read the store", "write the store", "read the log", "read user data", "infer")
+)
+# Every callback may read the app's content. docs/apps.md shows this table.
+MAY: dict[Stage, frozenset[Use]] = {
+    "on_download": _EVERYTHING - {"infer"},
+    "on_request": _EVERYTHING,
+    "on_render": frozenset(),
+    "on_event": _EVERYTHING,
+    "task": _EVERYTHING - {"write the store", "infer"},
+}
+
+Text = Annotated[str, Meta(max_length=2048)]
+Ttl = Annotated[float, Meta(gt=0, le=1e10)]
+
 
 class Event(msgspec.Struct, frozen=True, array_like=True):
-    """One thing that the user did. `time` is in Unix seconds."""
+    """One thing that the user did. `time` is in Unix seconds, and defaults to now.
 
-    item: str = ""
-    kind: str = "view"
-    time: float | None = None
+    `request` is the id of the result that the event is about, if any.
+    """
+
+    item: Text = ""
+    kind: Text = "view"
+    time: Annotated[float, Meta(ge=-1e12, le=1e12)] | None = None
     data: dict[str, Any] = {}
+    request: Text = ""
+
+
+class Fact(msgspec.Struct, frozen=True, array_like=True):
+    value: Any
+    origin: Literal["declared", "inferred"]
 
 
 class Call(Record, frozen=True):
-    callback: str
+    stage: Stage
     function: str
     seed: int
-    argument: Any = None
+    now: float
+    argument: bytes = b"null"  # JSON
+    hidden: tuple[str, ...] = ()  # content that the app's download filter dropped
     public: bytes = b""  # the digest of the round's public input
 
 
-class AskEvents(Record, frozen=True, tag="events"):
-    """The newest `limit` events before position `before`. The answer is an `EventPage`."""
-
-    limit: Annotated[int, msgspec.Meta(ge=1, le=PAGE)]
-    before: Annotated[int, msgspec.Meta(ge=0, le=END)] = END
+class _Ask(Record, frozen=True, tag=True):
+    pass
 
 
-class EventPage(Record, frozen=True):
-    events: list[Event]  # newest first
-    before: int  # where to go on, or 0 at the end
+class AskLog(_Ask, frozen=True):
+    """The newest `limit` entries before position `before`. The answer is a `Page`."""
+
+    log: Literal["events", "requests"]
+    limit: Annotated[int, Meta(ge=1, le=PAGE)]
+    before: Annotated[int, Meta(ge=0, le=END)]
+    app: Name | None = None
 
 
-class AskSeen(Record, frozen=True, tag="seen"):
-    """Which of these items are in the log? The answer is a list of them."""
+class Page(Record, frozen=True):
+    """Rows of position, item, kind, time, JSON data and request, newest first."""
 
-    items: Annotated[list[str], msgspec.Meta(max_length=PAGE)]
-
-
-class AskPublic(Record, frozen=True, tag="public"):
-    """The round's public input. The answer is its bytes."""
+    rows: list[tuple[int, str, str, float, bytes, str]]
+    more: bool
 
 
-Question = AskEvents | AskSeen | AskPublic
+class AskSeen(_Ask, frozen=True):
+    """Which of these items are in the event log?"""
+
+    items: Annotated[list[Text], Meta(max_length=PAGE)]
+
+
+class AskFacts(_Ask, frozen=True):
+    """The cleared facts by name, each as JSON and an origin."""
+
+
+class AskSignals(_Ask, frozen=True):
+    pass
+
+
+class AskContent(_Ask, frozen=True):
+    """One file of a partner's content, or None."""
+
+    app: Name
+    name: Text
+
+
+class AskGet(_Ask, frozen=True):
+    key: Text
+
+
+class AskKeys(_Ask, frozen=True):
+    """The store's keys after this one, in order, up to a page of them."""
+
+    after: Text | None
+
+
+class AskPut(_Ask, frozen=True):
+    """Keep a JSON value in the store. None deletes it."""
+
+    key: Text
+    value: bytes | None
+    ttl: Ttl | None
+
+
+class AskInfer(_Ask, frozen=True):
+    """Keep inferred facts, as JSON. The answer lists those that were accepted."""
+
+    facts: dict[Text, bytes]
+    ttl: Ttl | None
+
+
+class AskPublic(_Ask, frozen=True):
+    """The round's public input."""
+
+
+Question = (
+    AskLog
+    | AskSeen
+    | AskFacts
+    | AskSignals
+    | AskContent
+    | AskGet
+    | AskKeys
+    | AskPut
+    | AskInfer
+    | AskPublic
+)
+
+# An answer's first byte. MessagePack follows: the value, or why the question was denied.
+ANSWER, DENIAL = b"+", b"-"
 
 
 class Contribution(Record, frozen=True):

@@ -1,23 +1,58 @@
 """What an app declares about itself. The device holds the app to it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
+from msgspec import Meta
 
+from homebody.core.bounding import Layout
 from homebody.core.formats import Name, Record
 
-Function = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
+FACT = r"[a-z][a-z0-9_.-]{0,63}"
+
+Function = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
+Line = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=200)]
+Link = Annotated[str, Meta(pattern=r"\Ahttps://[!#-;=?-~]+\Z", max_length=2000)]
+BusinessKey = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+FactName = Annotated[str, Meta(pattern=rf"\A{FACT}\Z")]
+Signal = Literal["time_zone", "locale", "battery", "network", "storage"]
+Callback = Literal["on_download", "on_request", "on_render", "on_event"]
+Seconds = Annotated[float, Meta(gt=0, le=600)]
+
+
+class Reads(Record, frozen=True):
+    """The user data that the app reads, each with its reason in words for the owner."""
+
+    events: Line | None = None
+    facts: Annotated[dict[FactName, Line], Meta(max_length=64)] = msgspec.field(default_factory=dict)
+    signals: dict[Signal, Line] = msgspec.field(default_factory=dict)
+    apps: Annotated[dict[Name, Line], Meta(max_length=16)] = msgspec.field(default_factory=dict)
 
 
 class Task(Record, frozen=True):
-    """A function of the app whose result may be summed over devices."""
+    """A function of the app whose result may be summed over devices, with this noise."""
 
     function: Function
+    layout: Layout
+    sigma: Annotated[int, Meta(ge=1)]
+    purpose: Literal["train", "measure"] = "train"
     # The device waits this long whatever the function does, so its running time stays secret.
-    seconds: Annotated[float, msgspec.Meta(gt=0, le=600)] = 2.0
+    seconds: Seconds = 2.0
 
 
 class Manifest(Record, frozen=True):
     name: Name
-    version: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
-    tasks: dict[Name, Task] = {}  # noqa: RUF012 - msgspec copies the default
+    version: Annotated[int, Meta(ge=1, le=2**53)]
+    title: Line | None = None
+    reads: Reads = Reads()
+    category: Name = "general"  # of the app's events
+    callbacks: tuple[Callback, ...] = ()
+    seconds: Seconds = 1.0  # a request's deadline
+    fallback: bytes = b"null"  # JSON: the result when the app fails
+    fallback_html: str = ""
+    tasks: Annotated[dict[Name, Task], Meta(max_length=64)] = msgspec.field(default_factory=dict)
+    links: Annotated[tuple[Link, ...], Meta(max_length=100_000)] = ()
+    partners: Annotated[tuple[BusinessKey, ...], Meta(max_length=64)] = ()
+
+    def __post_init__(self) -> None:
+        msgspec.json.decode(self.fallback)

@@ -10,7 +10,7 @@ import functools
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -54,10 +54,11 @@ class Quorum(Record, frozen=True):
 
 
 class Trust(Record, frozen=True):
-    """Whom a device's owner relies on."""
+    """Whom a device's owner relies on. A trust file is this as JSON, with keys in base64."""
 
     quorum: Quorum
     enclaves: EnclavePolicy
+    format: Literal["homebody/trust/1"] = "homebody/trust/1"
 
 
 class Descriptor(Message, frozen=True):

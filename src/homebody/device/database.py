@@ -7,7 +7,7 @@ The caller owes a key of 32 random bytes.
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import sqlcipher3
 from homebody.core.errors import MachineError
 
 VERSION = 1
+_PAGE = 2048
 _DURABLE = "pragma journal_mode = wal; pragma synchronous = full;"
 _SIMULATED = (
     "pragma synchronous = off; pragma journal_mode = memory; pragma locking_mode = exclusive;"
@@ -44,7 +45,7 @@ class Database:
     def _prepare(self, key: bytes, schema: Sequence[str], durable: bool) -> None:
         self._script(
             f"pragma key = \"x'{key.hex()}'\"; pragma cipher_log_level = none;"
-            "pragma cipher_page_size = 2048; pragma secure_delete = on; pragma temp_store = memory;"
+            f"pragma cipher_page_size = {_PAGE}; pragma secure_delete = on; pragma temp_store = memory;"
         )
         version = self.value("pragma user_version")
         if version > VERSION:
@@ -65,6 +66,24 @@ class Database:
             except sqlcipher3.DatabaseError as error:
                 raise self._explain(error) from error
         return rows
+
+    def page(self, sql: str, column: int, most: int, *parameters: object) -> tuple[list[Any], bool]:
+        """Rows until those in `column` add up to `most` bytes, and whether that cut them short."""
+        rows, size = [], 0
+        with self._lock:
+            try:
+                with closing(self._db.execute(sql, parameters)) as cursor:
+                    for row in cursor:
+                        rows.append(row)
+                        if (size := size + len(row[column])) > most:
+                            return rows, True
+            except sqlcipher3.DatabaseError as error:
+                raise self._explain(error) from error
+        return rows, False
+
+    def size(self) -> int:
+        """Bytes in use."""
+        return int(self.value("pragma page_count") - self.value("pragma freelist_count")) * _PAGE
 
     def value(self, sql: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""
@@ -110,7 +129,7 @@ class Database:
     def _missing(self) -> MachineError:
         return MachineError(
             f"{self.path} is missing or empty, though this device has used it. Nothing was reset, "
-            "and nothing will be uploaded. Put the file back, or start a new device folder."
+            "and nothing that needs it will run. Put the file back, or start a new device folder."
         )
 
     def _explain(self, error: Exception) -> MachineError:

@@ -1,67 +1,112 @@
-"""A device: one user's stores and ledger, and the flows that run over them."""
+"""A device, as the program that embeds it sees it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from homebody.core import bundle
-from homebody.core.budget import Caps
 from homebody.core.calls import Event
-from homebody.core.errors import Refused
-from homebody.core.rounds import Trust, VerifiedRound
-from homebody.device import ledger, registry, store
-from homebody.device.database import Database
+from homebody.core.errors import HomebodyError, MachineError, Refused
+from homebody.core.rounds import Trust
+from homebody.device import clearance, runner, serving, signals, updates
+from homebody.device.controls import DAY
 from homebody.device.exchange import Exchange, Synced
-from homebody.device.machine import Link, Machine
-from homebody.device.runner import Run
+from homebody.device.home import OWNER, Home
+from homebody.device.machine import RUNTIME, Link, Machine
+from homebody.device.owner import Owner
+from homebody.device.serving import Result
+from homebody.device.shelf import Shelf
+from homebody.sandbox import AppFailure, Sandbox
 
 
 class Device:
-    def __init__(self, home: Path, key: bytes, machine: Machine, caps: Caps | None = None) -> None:
-        self._machine, self._caps = machine, caps or Caps()
+    """One user's data, budget and apps. Threads may share it, and processes may share its folder."""
+
+    def __init__(self, home: Home) -> None:
+        """Use `Device.open`."""
         self._home = home
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # These appear only after the ledger, and the shelf is never removed. Beside them, an
-        # absent ledger was lost, and starting a new one would refill every budget.
-        used = any(path.suffix == ".store" or path.name == "shelf" for path in home.iterdir())
-        schema = () if used else (*ledger.SCHEMA, *registry.SCHEMA)
-        self._db = Database(home / "ledger.db", key, schema, machine.durable)
-        self.ledger = ledger.Ledger(self._db)
-        self._registry = registry.Registry(self._db)
-        self._stores: dict[bytes, store.Store] = {}
+        self._stack = ExitStack()
+        self._stack.callback(home.close)
+        self.owner = Owner(home)
 
-    def install(self, data: bytes) -> str:
-        """Install or update an app from its bundle, and return its name."""
-        app, payload = bundle.unpack(data)
-        with self._db.transaction():
-            self._registry.install(app)
-            self._machine.shelf.put(app, payload)
-        return app.name
+    @classmethod
+    def open(cls, home: str | Path, *, key: str | Path | None = None) -> Self:
+        """Open the device in the folder `home`, or make one there.
 
-    def record(self, app: str, events: Iterable[Event]) -> None:
-        self._store(self._registry.app(app)).record(app, events, self._machine.clock.now())
+        `key` is a key file outside `home`, or "keyring". By default it is a file in this account's
+        configuration folder. The device remembers where its key is.
+        """
+        device = cls(open_home(Path(home), key))
+        device._stack.callback(device._home.machine.sandbox.close)
+        for app in device._home.registry.apps():
+            device._warm(app)
+        return device
 
-    def request(self, app: str, params: object = None) -> Any:
-        return self._run(self._registry.app(app)).request(params)
+    def install(self, app: str | Path | bytes) -> str:
+        """Install or update an app from its bundle, as a file or bytes. Returns its name."""
+        data = app if isinstance(app, bytes) else updates.read_bundle(Path(app))
+        installed, new = updates.install(self._home, data)
+        if new:
+            self._welcome(installed)
+        return installed.name
 
-    def sync(self, link: Link, trust: Trust) -> Synced:
-        """Update the installed apps, and take part in their open rounds."""
-        outcome = Synced()
-        for app in self._registry.apps():
-            try:
+    def uninstall(self, app: str) -> None:
+        """Remove an app. Its business's data stays until it expires or the owner erases it."""
+        home, found = self._home, self._home.registry.app(app)
+        with home.db.transaction():
+            home.registry.remove(app)
+            home.ledger.cancel(app)
+            home.log("remove", found)
+        updates.discard(home, found)
+
+    def record(self, app: str, events: Event | Iterable[Event]) -> int:
+        """Store all of the events, durably and in order. Returns 0 if the owner forbids it."""
+        batch = [events] if isinstance(events, Event) else events
+        count = serving.record(self._home, self._home.registry.app(app), batch)
+        self._home.tidy()
+        return count
+
+    def request(self, app: str, params: object = None) -> Result:
+        """Run the app for this user. A failing or slow app gives its fallback by its deadline."""
+        result = serving.request(self._home, self._home.registry.app(app), params)
+        self._home.tidy()
+        return result
+
+    def report(self, app: str, event: Event) -> HomebodyError | None:
+        """Record a view, click or conversion, and tell the app. Returns the app's failure, if any.
+
+        `event.request` is the result's id. Without it, the event joins the latest request that
+        had an event about the same item.
+        """
+        return serving.report(self._home, self._home.registry.app(app), event)
+
+    def collect(self, values: Mapping[str, Any]) -> None:
+        """Give signals that the host knows better than the OS. They last a day, coarsened."""
+        self._home.store(OWNER).put("collected", "", signals.encoded(dict(values)), DAY)
+
+    def sync(self, source: str | Path | Link | None = None, trust: Trust | None = None) -> Synced:
+        """Update the apps, join their open rounds, and remove expired data.
+
+        `source` and `trust` default to the owner's settings.
+        """
+        home, outcome, controls = self._home, Synced(), self._home.registry.controls()
+        source = source or controls.server
+        if source is not None:
+            link = updates.FolderLink(Path(source)) if isinstance(source, str | Path) else source
+            for app in home.registry.apps():
                 self._update(link, app, outcome)
-            except Refused as refusal:
-                outcome.refused.append(refusal)
-        exchange = Exchange(
-            link, self.ledger, self._machine, trust, self._caps, self._contribute, outcome
-        )
-        exchange.run(self._registry.apps())
+            try:
+                Exchange(home, link, trust or controls.trust, outcome).run(home.registry.apps())
+            finally:
+                # How long these take depends on the user's data, so they follow the last upload.
+                for name in outcome.updated:
+                    self._welcome(home.registry.app(name))
+        home.tidy()
         return outcome
 
     def close(self) -> None:
-        for opened in self._stores.values():
-            opened.db.close()
-        self._db.close()
+        self._stack.close()
 
     def __enter__(self) -> Self:
         return self
@@ -70,22 +115,35 @@ class Device:
         self.close()
 
     def _update(self, link: Link, app: bundle.App, outcome: Synced) -> None:
-        if (data := link.bundle(app.business, app.name, app.version)) is None:
-            return
-        if bundle.unpack(data)[0].name != app.name:
-            raise Refused("other-app", f"The server sent another app in place of {app.name}.")
-        outcome.updated.append(self.install(data))
+        try:
+            if (data := link.bundle(app.business, app.name, app.version)) is None:
+                return
+            if bundle.inspect(data)[0].name != app.name:
+                raise Refused("other-app", f"The server sent another app in place of {app.name}.")
+            if updates.install(self._home, data)[1]:
+                outcome.updated.append(app.name)
+        except Refused as refusal:
+            outcome.refused.append(refusal)
 
-    def _contribute(self, app: bundle.App, round_: VerifiedRound) -> bytes:
-        return self._run(app).contribute(round_)
+    def _welcome(self, app: bundle.App) -> None:
+        serving.filter_download(self._home, app)
+        self._warm(app)
 
-    def _run(self, app: bundle.App) -> Run:
-        return Run(self._machine, app, self._store(app))
+    def _warm(self, app: bundle.App) -> None:
+        """So that the first request is as quick as the rest. That request reports any trouble."""
+        if self._home.machine.sandbox.isolation == "strict":
+            for stage in {"on_request", "on_render"}.intersection(app.head.manifest.callbacks):
+                with suppress(MachineError, AppFailure):
+                    runner.warm(self._home, clearance.clear(self._home, app, stage))
 
-    def _store(self, app: bundle.App) -> store.Store:
-        if app.business not in self._stores:
-            path = self._home / f"{app.business.hex()}.store"
-            key = self._registry.store_key(app.business)
-            db = Database(path, key, store.SCHEMA, self._machine.durable)
-            self._stores[app.business] = store.Store(db)
-        return self._stores[app.business]
+
+def open_home(folder: Path, key: str | Path | None) -> Home:
+    from homebody.device.unlock import device_key  # its imports are slow, and simulations skip it
+
+    folder = folder.expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        secret = device_key(folder, key)
+    except OSError as error:
+        raise MachineError(f"Can't use {folder}: {error.strerror}. Choose another folder.") from None
+    return Home(folder, secret, Machine(Sandbox(RUNTIME), Shelf(folder / "shelf")))

@@ -5,17 +5,18 @@ was paid for gets exactly one report, of the descriptor's size, at a time fixed 
 code ran. Whatever goes wrong in between becomes a zero report, with no outward sign.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from homebody.core import bounding, rounds
-from homebody.core.budget import Caps
+from homebody.core import bounding, policy, rounds
 from homebody.core.bundle import App
 from homebody.core.errors import Refused
 from homebody.core.keys import seal
-from homebody.device.ledger import Ledger
-from homebody.device.machine import Link, Machine
-from homebody.device.runner import output_limit
+from homebody.core.manifest import Task
+from homebody.device import clearance, runner
+from homebody.device.home import Home
+from homebody.device.ledger import Booking, Parcel
+from homebody.device.machine import Link
 
 MAX_OFFERS = 64  # per app and sync
 MAX_REPORT = 64 * 2**20
@@ -33,88 +34,121 @@ class Synced:
     refused: list[Refused] = field(default_factory=list)
 
 
+class _Job(NamedTuple):
+    round: rounds.VerifiedRound
+    task: Task
+    cleared: clearance.Clearance
+
+
 @dataclass
 class Exchange:
+    home: Home
     link: Link
-    ledger: Ledger
-    machine: Machine
-    trust: rounds.Trust
-    caps: Caps
-    contribute: Callable[[App, rounds.VerifiedRound], bytes]
+    trust: rounds.Trust | None
     outcome: Synced
 
     def run(self, apps: list[App]) -> None:
+        home = self.home
         # All fetching comes first, and all sending after the last slot, so no request's time can
         # show how long business code took.
-        offered = [(app, round_) for app in apps for round_ in self._verified(app)]
-        send_at = self.machine.clock.now() + _START + sum(_slot(*each) for each in offered)
-        for app, _ in offered:
-            self.machine.check_can_run(app)  # if not, refuse now, unpaid
-        paid = [(app, round_) for app, round_ in offered if self._pay(round_, send_at)]
-        for app, round_ in paid:
-            self._prepare(app, round_)
-        waiting = self.ledger.waiting([app.name for app in apps], self.machine.clock.now())
-        for moment, round_id in sorted(waiting):
-            self.machine.clock.wait_until(moment)
-            self._deliver(round_id)
+        jobs = [job for app in apps for job in self._jobs(app)]
+        send_at = home.now() + _START + sum(_slot(job.task) for job in jobs)
+        for job in jobs:
+            home.machine.check_can_run(job.cleared.app)  # if not, refuse now, unpaid
+        if paid := [job for job in jobs if self._pay(job, send_at)]:
+            home.db.settle()  # losing the write-ahead log must not give budget back
+        for job in paid:
+            self._prepare(job)
+        by_name = {app.name: app for app in apps}
+        for moment, round_id in sorted(home.ledger.waiting(by_name, home.now())):
+            home.machine.clock.wait_until(moment)
+            if parcel := self._parcel(round_id):
+                self._deliver(by_name[parcel.app], round_id, parcel)
 
-    def _verified(self, app: App) -> list[rounds.VerifiedRound]:
-        found = []
+    def _jobs(self, app: App) -> list[_Job]:
+        jobs = []
         for offer in self.link.offers(app.business, app.name)[:MAX_OFFERS]:
             try:
+                if self.trust is None:
+                    raise Refused("no-trust", "This device joins no round. Give it a trust file.")
                 round_ = rounds.verify_offer(offer, self.trust)
-                if not self.ledger.has_paid(round_.id):
-                    found.append(_admit(app, round_, self.machine.clock.now()))
+                if not self.home.ledger.has_paid(round_.id):
+                    task = _declared(app, round_.descriptor, self.home.now())
+                    cleared = clearance.clear(self.home, app, "task", round_.descriptor.task)
+                    jobs.append(_Job(round_, task, cleared))
             except Refused as refusal:
-                self.outcome.refused.append(refusal)
-        return found
+                self._refuse(app, refusal)
+        return jobs
 
-    def _pay(self, round_: rounds.VerifiedRound, send_at: float) -> bool:
+    def _pay(self, job: _Job, send_at: float) -> bool:
+        home, cleared, it = self.home, job.cleared, job.round.descriptor
+        quotas, caps = cleared.terms.quotas, cleared.terms.caps.in_units()
+        booking = Booking(job.round, job.task.purpose, job.task.seconds, send_at)
         try:
-            return self.ledger.pay(round_, self.caps, self.machine.clock.now(), send_at)
+            cleared.require_start()
+            if job.task.seconds > quotas.call_seconds:
+                raise Refused("quota", f"A task may ask for {quotas.call_seconds:g} s at most.")
+            with home.db.transaction():
+                if not home.ledger.pay(booking, caps, quotas.daily_seconds, home.now()):
+                    return False
+                home.log("pay", cleared.app, detail=it.task, decisions=cleared.decisions, cost=it.cost)
         except Refused as refusal:
-            self.outcome.refused.append(refusal)
+            self._refuse(cleared.app, refusal, cleared.decisions)
             return False
+        return True
 
-    def _prepare(self, app: App, round_: rounds.VerifiedRound) -> None:
+    def _prepare(self, job: _Job) -> None:
+        round_ = job.round
         try:
-            bounded = self.contribute(app, round_)
+            bounded = runner.contribute(self.home, job.cleared, round_.descriptor.task, round_.public)
         except Exception as error:  # any failure may depend on the user's data, so none may show
-            self.machine.on_zero_report(error)
+            self.home.machine.on_zero_report(error)
             bounded = bounding.zero(round_.descriptor.layout)
-        self.ledger.fill(round_.id, rounds.seal_report(round_, bounded))
+        self.home.ledger.fill(round_.id, rounds.seal_report(round_, bounded))
 
-    def _deliver(self, round_id: bytes) -> None:
-        parcel = self.ledger.parcel(round_id)
-        if parcel is None:  # another process delivered it
-            return
-        if parcel.report is None:  # the process that paid has died, or is late
-            info = rounds.report_info(round_id)
-            self.ledger.fill(round_id, seal(bytes(parcel.size), parcel.key, info))
-            self._deliver(round_id)
-            return
+    def _parcel(self, round_id: bytes) -> Parcel | None:
+        """None if another process delivered it."""
+        parcel = self.home.ledger.parcel(round_id)
+        if parcel and parcel.report is None:  # the process that paid has died, or is late
+            zeros = seal(bytes(parcel.size), parcel.key, rounds.report_info(round_id))
+            self.home.ledger.fill(round_id, zeros)
+            return self.home.ledger.parcel(round_id)
+        return parcel
+
+    def _deliver(self, app: App, round_id: bytes, parcel: Parcel) -> None:
+        home, report = self.home, parcel.report or b""
+        # Asked again, as the owner may have withdrawn consent since the round was paid for.
+        act = policy.Act("upload", "write", "report", private=True)
+        decisions = clearance.ask(home, app, parcel.purpose, act)
         try:
-            self.link.upload(round_id, parcel.report)
+            policy.require(decisions)
+            # Logged first, so that nothing leaves without a record. A retry is logged again.
+            details = {"detail": round_id.hex(), "cost": parcel.cost, "size": len(report)}
+            home.log("upload", app, decisions=decisions, **details)
+            self.link.upload(round_id, report)
             self.outcome.uploads += 1
         except Refused as refusal:
-            self.outcome.refused.append(refusal)
-        self.ledger.delivered(round_id)
+            self._refuse(app, refusal, decisions)
+        home.ledger.delivered(round_id)
+
+    def _refuse(self, app: App, why: Refused, decisions: tuple[policy.Decision, ...] = ()) -> None:
+        self.outcome.refused.append(why)
+        self.home.log("refuse", app, detail=why.reason, decisions=decisions)
 
 
-def _admit(app: App, round_: rounds.VerifiedRound, now: float) -> rounds.VerifiedRound:
-    it = round_.descriptor
-    if (it.business, it.app) != (app.business, app.name) or it.task not in app.head.manifest.tasks:
+def _declared(app: App, it: rounds.Descriptor, now: float) -> Task:
+    task = app.head.manifest.tasks.get(it.task)
+    if (it.business, it.app) != (app.business, app.name) or task is None:
         raise Refused("unknown-task", f"The installed {app.name} has no such task. Update it.")
+    if (it.layout, it.sigma) != (task.layout, task.sigma):
+        raise Refused("undeclared", "The round's bound or noise is not what the app declared.")
     if it.report_size > MAX_REPORT:
-        raise Refused(
-            "too-large", f"A report can have {MAX_REPORT >> 20} MiB. Use a sparse layout."
-        )
-    if it.deadline < now + _START + _slot(app, round_):
+        raise Refused("too-large", f"A report can have {MAX_REPORT >> 20} MiB. Use a sparse layout.")
+    if it.deadline < now + _START + _slot(task):
         raise Refused("round-closed", "The round closes too soon to join. Wait for the next.")
-    return round_
+    return task
 
 
-def _slot(app: App, round_: rounds.VerifiedRound) -> float:
+def _slot(task: Task) -> float:
     """The time set aside for a round, from public facts alone."""
-    task = app.head.manifest.tasks[round_.descriptor.task]
-    return task.seconds + _MARGIN + output_limit(round_.descriptor.layout) / _BOUNDING_RATE
+    return task.seconds + _MARGIN + runner.output_limit(task.layout) / _BOUNDING_RATE

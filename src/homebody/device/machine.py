@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from homebody.core.bundle import App
+from homebody.device import signals
 from homebody.device.shelf import Shelf
 from homebody.sandbox import Sandbox
 
@@ -44,6 +45,7 @@ class Machine:
     app_seed: Callable[[], int] = lambda: secrets.randbits(32)
     # Hears why a report became zeros. That may hold user data, so a real device tells nobody.
     on_zero_report: Callable[[Exception], None] = lambda _: None
+    sense: Callable[[str], object] = signals.sense
 
     def check_can_run(self, app: App) -> None:
         """Raises MachineError if the app's files are damaged or the kernel can't confine it."""

@@ -1,68 +1,97 @@
-"""The device's record of installed apps and of each business's store key. It holds no user data.
+"""The device's record of its apps, store keys and controls. It holds no user data.
 
 Guarantees: an app's name stays with the business that first used it here, and its version only
-goes up.
+goes up, even across a removal.
 """
 
-import os
+import functools
+from typing import Any, Literal
 
 from homebody.core import bundle
 from homebody.core.errors import InputError, Refused
+from homebody.core.formats import decode, encode
+from homebody.device.controls import DAY, MB, Controls, Terms
 from homebody.device.database import Database
 
 SCHEMA = ("create table registry (kind, name, value, primary key (kind, name)) without rowid",)
+
+Kind = Literal["app", "removed", "key", "controls", "downloaded", "audit"]
+
+_UNCHANGED = encode(Controls())
 
 
 class Registry:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def apps(self) -> list[bundle.App]:
-        rows = self._db.run("select value from registry where kind = 'app'")
-        return [bundle.verify_head(signed) for (signed,) in rows]
+    def apps(self, kind: Literal["app", "removed"] = "app") -> list[bundle.App]:
+        return [bundle.verify_head(signed) for signed in self.all(kind).values()]
+
+    def find(self, name: str) -> bundle.App | None:
+        signed = self.get("app", name)
+        return None if signed is None else bundle.verify_head(signed)
 
     def app(self, name: str) -> bundle.App:
-        signed = self._get("app", name)
-        if signed is None:
+        if (app := self.find(name)) is None:
             known = ", ".join(app.name for app in self.apps()) or "none"
-            raise InputError(
-                f"No app named {name!r} is installed (installed: {known}). Install it."
-            )
-        return bundle.verify_head(signed)
+            raise InputError(f"No app named {name!r} is installed (installed: {known}). Install it.")
+        return app
 
     def install(self, app: bundle.App) -> None:
+        query = "delete from registry where kind in ('app', 'removed') and name = ? returning value"
         with self._db.transaction():
-            if (signed := self._get("app", app.name)) is not None:
+            for (signed,) in self._db.run(query, app.name):
                 _check_update(bundle.verify_head(signed), app)
-            self._set("app", app.name, app.signed)
-            self.store_key(app.business)
+            self.set("app", app.name, app.signed)
 
-    def store_key(self, business: bytes) -> bytes:
-        if (key := self._get("key", business)) is None:
-            self._db.run(
-                "insert or ignore into registry values ('key', ?, ?)", business, os.urandom(32)
+    def remove(self, name: str) -> None:
+        self._db.run("update registry set kind = 'removed' where kind = 'app' and name = ?", name)
+
+    def count_download(self, business: bytes, size: int, terms: Terms, now: float) -> None:
+        day, used = map(int, (self.get("downloaded", business) or "0 0").split())
+        today = max(day, int(now // DAY))
+        used = size + (used if day == today else 0)
+        if used > terms.quotas.daily_download_mb * MB:
+            raise Refused(
+                "quota",
+                f"This download would pass the business's {terms.quotas.daily_download_mb:g} MB a "
+                "day. Try tomorrow, or raise the quota daily_download_mb.",
             )
-            return self.store_key(business)
-        return key
+        self.set("downloaded", business, f"{today} {used}")
 
-    def _get(self, kind: str, name: str | bytes) -> bytes | None:
-        query = "select value from registry where kind = ? and name = ?"
-        value: bytes | None = self._db.value(query, kind, name)
-        return value
+    def controls(self) -> Controls:
+        return decode(self.get("controls") or _UNCHANGED, Controls)
 
-    def _set(self, kind: str, name: str | bytes, value: bytes) -> None:
+    def terms(self, business: bytes) -> Terms:
+        return _terms(self.get("controls") or _UNCHANGED, business)
+
+    def get(self, kind: Kind, name: str | bytes = "") -> Any:
+        return self._db.value("select value from registry where kind = ? and name = ?", kind, name)
+
+    def all(self, kind: Kind) -> dict[Any, Any]:
+        return dict(self._db.run("select name, value from registry where kind = ?", kind))
+
+    def set(self, kind: Kind, name: str | bytes, value: str | bytes) -> None:
         self._db.run("replace into registry values (?, ?, ?)", kind, name, value)
+
+    def delete(self, kind: Kind, name: str | bytes) -> None:
+        self._db.run("delete from registry where kind = ? and name = ?", kind, name)
+
+
+@functools.lru_cache(maxsize=64)
+def _terms(controls: bytes, business: bytes) -> Terms:
+    return decode(controls, Controls).terms(business)
 
 
 def _check_update(installed: bundle.App, new: bundle.App) -> None:
     if new.business != installed.business:
         raise Refused(
             "other-business",
-            f"The installed {new.name} is signed by another key. Sign with that key, or rename.",
+            f"This device's {new.name} is signed by another key. Sign with that key, or rename.",
         )
     if new.version <= installed.version and new.signed != installed.signed:
         raise Refused(
             "old-version",
-            f"Version {installed.version} of {new.name} is installed, so version {new.version} is "
-            "refused. To go back, publish the old content under a higher version.",
+            f"This device has had version {installed.version} of {new.name}, so this version "
+            f"{new.version} is refused. Publish the content under a higher version.",
         )

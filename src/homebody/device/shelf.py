@@ -1,41 +1,43 @@
 """Apps' files on disk, named by their digest. They are public, so devices may share a shelf."""
 
 import functools
-import os
-import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from homebody.core import bundle
-from homebody.core.errors import MachineError, Refused
+from homebody.core.errors import MachineError
 from homebody.core.formats import digest
+from homebody.device.disk import write_whole
 from homebody.sandbox import Program
 
 
 class Shelf:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.program = functools.lru_cache(maxsize=16)(self._load)
+    def __init__(self, folder: Path, shared: bool = False) -> None:
+        self._folder, self._shared = folder, shared
+        self._whole = set[bytes]()
+        self.program = functools.lru_cache(maxsize=8)(self._load)
 
     def put(self, app: bundle.App, payload: bytes) -> None:
         path = self._path(app)
-        if path.exists():
+        if app.head.payload in self._whole and path.exists():
             return
         self._folder.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-            file.write(payload)
-            file.flush()
-            os.fsync(file.fileno())
-        Path(file.name).replace(path)
+        write_whole(path, payload)  # also mends a damaged copy
+        self._whole.add(app.head.payload)
+
+    def payload(self, app: bundle.App) -> bytes:
+        with suppress(OSError):
+            if digest(payload := self._path(app).read_bytes()) == app.head.payload:
+                return payload
+        raise MachineError(f"The files of {app.name} are damaged. Install its whole bundle again.")
+
+    def remove(self, app: bundle.App) -> None:
+        if not self._shared:
+            self._path(app).unlink(missing_ok=True)
 
     def _load(self, signed: bytes) -> Program:
         app = bundle.verify_head(signed)
-        try:
-            files = bundle.read_files(app, self._path(app).read_bytes())
-        except (OSError, Refused) as error:
-            raise MachineError(
-                f"The files of {app.name} are damaged. Delete {self._path(app)} and reinstall it."
-            ) from error
-        return Program(files, digest(signed).hex())
+        return Program(bundle.read_files(app, self.payload(app)), digest(signed).hex())
 
     def _path(self, app: bundle.App) -> Path:
         return self._folder / app.head.payload.hex()

@@ -1,53 +1,152 @@
-"""One business's data about the user, in a file under its own key."""
+"""User data in one encrypted file: a business's, or the owner's own facts and signals.
+
+Guarantees: a log keeps the order of recording; no read returns a record past its TTL; `purge`
+overwrites such records.
+"""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
-import msgspec
-
-from homebody.core.calls import Event, EventPage
+from homebody.core import calls
+from homebody.core.errors import Refused
+from homebody.device.controls import DAY, MB, Held, Terms
 from homebody.device.database import Database
 
 SCHEMA = (
-    "create table events (seq integer primary key, app, item, kind, time, data)",
-    "create index by_item on events (item, app)",
+    # A stream is an app's name for its events, or that name and "/requests".
+    "create table log (stream, seq, item, kind, time, data, request, written, "
+    "primary key (stream, seq)) without rowid",
+    "create index by_item on log (stream, item, written)",
+    # Origins are the kinds below. Facts, signals and usage have no app.
+    "create table records (origin, app, name, value, written, expires, "
+    "primary key (origin, app, name)) without rowid",
 )
+
+Origin = Literal["declared", "collected", "inferred", "store", "hidden", "usage"]
+Row = tuple[str, str, float, bytes, str]  # item, kind, time, JSON data and request
+
+FOREVER = 1e18
+_PAGE_BYTES = 2 * MB
+_HELD: dict[Origin, Held] = {"inferred": "inferred", "store": "store", "hidden": "store"}
+_LIVE = "origin = ? and app = ? and expires > ? and written > ?"
+
+
+def requests_of(app: str) -> str:
+    return f"{app}/requests"
 
 
 class Store:
-    def __init__(self, db: Database) -> None:
-        self.db = db
+    """A view of the file at one moment, under the owner's terms."""
 
-    def record(self, app: str, events: Iterable[Event], now: float) -> None:
-        self.db.run_many(
-            "insert into events values (null, ?, ?, ?, ?, ?)",
-            (
-                (
-                    app,
-                    e.item,
-                    e.kind,
-                    now if e.time is None else e.time,
-                    msgspec.json.encode(e.data),
-                )
-                for e in events
-            ),
+    def __init__(self, db: Database, terms: Terms, now: float) -> None:
+        self.db, self._terms, self._now = db, terms, now
+        self._oldest_event = now - terms.ttl("events")
+
+    def append(self, stream: str, rows: Sequence[Row]) -> None:
+        with self.db.transaction():
+            last = self.db.value("select max(seq) from log where stream = ?", stream) or 0
+            self.db.run_many(
+                "insert into log values (?, ?, ?, ?, ?, ?, ?, ?)",
+                ((stream, seq, *row, self._now) for seq, row in enumerate(rows, last + 1)),
+            )
+
+    def page(self, stream: str, limit: int, before: int) -> calls.Page:
+        rows, cut = self.db.page(
+            "select seq, item, kind, time, data, request from log "
+            "where stream = ? and seq < ? and written > ? order by seq desc limit ?",
+            *(4, _PAGE_BYTES, stream, before, self._oldest_event, limit),
         )
+        return calls.Page(rows, cut or len(rows) == limit)
 
-    def events(self, app: str, limit: int, before: int) -> EventPage:
-        rows = self.db.run(
-            "select seq, item, kind, time, data from events where app = ? and seq < ? "
-            "order by seq desc limit ?",
-            *(app, before, limit),
-        )
-        events = [
-            Event(item, kind, at, msgspec.json.decode(data)) for _, item, kind, at, data in rows
-        ]
-        return EventPage(events, rows[-1][0] if len(rows) == limit else 0)
+    def rows(self, stream: str) -> Iterator[Row]:
+        """The whole stream, newest first."""
+        page = self.page(stream, calls.PAGE, calls.END)
+        while page.rows:
+            yield from (row[1:] for row in page.rows)
+            page = self.page(stream, calls.PAGE, page.rows[-1][0])
 
-    def seen(self, app: str, items: Sequence[str]) -> list[str]:
+    def count(self, stream: str) -> int:
+        query = "select count(*) from log where stream = ? and written > ?"
+        return int(self.db.value(query, stream, self._oldest_event))
+
+    def seen(self, stream: str, items: Sequence[str]) -> list[str]:
         rows = self.db.run(
-            "select value from json_each(?) where exists "
-            "(select 1 from events where item = value and app = ?)",
-            *(json.dumps(items), app),
+            "select value from json_each(?) where exists (select 1 from log indexed by by_item "
+            "where stream = ? and item = value and written > ?)",
+            *(json.dumps(items), stream, self._oldest_event),
         )
         return [item for (item,) in rows]
+
+    def latest(self, stream: str, item: str, joined: bool = False) -> Row | None:
+        """The newest row about `item`; with `joined`, the newest that names a request."""
+        rows = self.db.run(
+            "select item, kind, time, data, request from log indexed by by_item where stream = ? "
+            "and item = ? and written > ? and (request != '' or not ?) order by seq desc limit 1",
+            *(stream, item, self._oldest_event, joined),
+        )
+        return rows[0] if rows else None
+
+    def get(self, origin: Origin, app: str, name: str) -> Any:
+        query = f"select value from records where {_LIVE} and name = ?"
+        return self.db.value(query, *self._live(origin, app), name)
+
+    def all(self, origin: Origin, app: str = "") -> dict[str, tuple[bytes, float]]:
+        """Each record's value, and when it expires."""
+        query = f"select name, value, min(expires, written + ?) from records where {_LIVE}"
+        rows = self.db.run(query, self._ttl(origin), *self._live(origin, app))
+        return {name: (value, expires) for name, value, expires in rows}
+
+    def keys(self, app: str, after: str | None) -> list[str]:
+        query = f"select name from records where {_LIVE} and name > ? order by name limit ?"
+        start = 0 if after is None else after  # SQLite sorts every number before every text
+        return [n for (n,) in self.db.run(query, *self._live("store", app), start, calls.PAGE)]
+
+    def put(
+        self, origin: Origin, app: str, values: Mapping[str, object], ttl: float | None = None
+    ) -> None:
+        """A value of None deletes its record."""
+        expires = self._now + min(ttl or FOREVER, self._ttl(origin))
+        with self.db.transaction():
+            for name, value in values.items():
+                if value is None:
+                    query = "delete from records where origin = ? and app = ? and name = ?"
+                    self.db.run(query, origin, app, name)
+                else:
+                    query = "replace into records values (?, ?, ?, ?, ?, ?)"
+                    self.db.run(query, origin, app, name, value, self._now, expires)
+
+    def seconds_used(self) -> float:
+        return float(self.get("usage", "", "seconds") or 0)
+
+    def use_seconds(self, seconds: float) -> None:
+        with self.db.transaction():
+            self.put("usage", "", {"seconds": self.seconds_used() + seconds}, DAY - self._now % DAY)
+
+    def has_room(self) -> bool:
+        return self.db.size() <= self._terms.quotas.storage_mb * MB
+
+    def check_room(self) -> None:
+        """Inside a transaction, this undoes a write that passed the quota."""
+        if not self.has_room():
+            raise Refused(
+                "quota",
+                f"The business has used its {self._terms.quotas.storage_mb:g} MB on this device, so "
+                "this was not stored. Shorten its TTLs, erase it, or raise the quota storage_mb.",
+            )
+
+    def purge(self) -> None:
+        self.db.run("delete from log where written <= ?", self._oldest_event)
+        self.db.run(
+            "delete from records where expires <= ?1 or origin = 'inferred' and written <= ?1 - ?2 "
+            "or origin in ('store', 'hidden') and written <= ?1 - ?3",
+            *(self._now, self._ttl("inferred"), self._ttl("store")),
+        )
+        self.db.settle()
+
+    def _ttl(self, origin: Origin) -> float:
+        held = _HELD.get(origin)
+        return self._terms.ttl(held) if held else FOREVER
+
+    def _live(self, origin: Origin, app: str) -> tuple[str, str, float, float]:
+        return origin, app, self._now, self._now - self._ttl(origin)

@@ -14,7 +14,7 @@ import numpy as np
 from Crypto.Protocol.SecretSharing import Shamir
 from numpy.typing import NDArray
 
-from homebody.core import bounding, noise, rounds
+from homebody.core import bounding, noise, policy, rounds
 from homebody.core.attestation import Attested, Attester
 from homebody.core.errors import Refused
 from homebody.core.formats import Message, decode, digest, encode
@@ -27,7 +27,7 @@ class Enclave:
         self._inbox = Opener(os.urandom(32))
 
     def make_key(self, descriptor: bytes) -> Attested:
-        quorum = decode(descriptor, rounds.Descriptor).quorum
+        quorum = _cleared(descriptor).quorum
         secret = os.urandom(32)
         shares = Shamir.split(quorum.threshold, len(quorum.coordinators), secret)
         info = rounds.deposit_info(digest(descriptor))
@@ -49,7 +49,7 @@ class Enclave:
         reports: Iterable[bytes],
     ) -> bytes:
         """Sum `reports`, given in order of their digests. `grants` is by coordinator's place."""
-        descriptor = decode(key.descriptor, rounds.Descriptor)
+        descriptor = _cleared(key.descriptor)
         request = rounds.ShareRequest(key.round_id, batch, self._inbox.public)
         secret = self._rebuild(key, descriptor.quorum, request, grants)
         total, count, rejected = _sum(Opener(secret), request, descriptor.layout, reports)
@@ -87,6 +87,18 @@ class Enclave:
     def _attest(self, message: Message) -> Attested:
         claims = encode(message)
         return Attested(claims, self._platform.attest(digest(claims)))
+
+
+def _cleared(data: bytes) -> rounds.Descriptor:
+    it = decode(data, rounds.Descriptor)
+    acts = (
+        policy.Act("aggregate", "read", "report", it.task),
+        policy.Act("aggregate", "run", "code", "sum"),
+        policy.Act("aggregate", "write", "release", it.task, private=it.sigma > 0),
+    )
+    situation = policy.Situation(policy.Business(it.business.hex()), it.app, "measure")
+    policy.require(policy.decide(situation, acts))
+    return it
 
 
 def _sum(

@@ -1,7 +1,22 @@
-"""What business code imports."""
+"""What business code imports. See docs/apps.md."""
 
-from homebody.core.calls import Event
-from homebody.sdk._content import content
-from homebody.sdk._context import Context, Sparse
+from homebody.core.calls import Event, Fact
+from homebody.sdk._content import Template, content
+from homebody.sdk._context import Context, Denied, Request, Sparse
+from homebody.sdk._embeddings import Embeddings
+from homebody.sdk._filter import Filter
+from homebody.sdk._table import LockedTable
 
-__all__ = ["Context", "Event", "Sparse", "content"]
+__all__ = [
+    "Context",
+    "Denied",
+    "Embeddings",
+    "Event",
+    "Fact",
+    "Filter",
+    "LockedTable",
+    "Request",
+    "Sparse",
+    "Template",
+    "content",
+]

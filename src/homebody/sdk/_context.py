@@ -1,17 +1,22 @@
 """A callback's view of the device. The device checks every question; nothing here is trusted."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 from numpy.typing import ArrayLike
 
 from homebody.core import calls
-from homebody.core.calls import Event
-
-T = TypeVar("T")
+from homebody.core.calls import Event, Fact
+from homebody.sdk._content import content
 
 _public: dict[bytes, bytes] = {}  # the last round's input, which a pooled worker needn't ask again
+
+
+class Denied(Exception):
+    """The callback asked for something that it may not have. The message names the permitted way."""
 
 
 class Sparse(NamedTuple):
@@ -21,30 +26,123 @@ class Sparse(NamedTuple):
     values: ArrayLike
 
 
+class Request(NamedTuple):
+    """An earlier request to this app, and what the app answered."""
+
+    id: str
+    time: float
+    params: Any
+    result: Any
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=_plain)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TypeError(f"Use plain JSON data or NumPy arrays, not {type(value).__name__}.")
+
+
+class _Line:
+    def __init__(self, send: Callable[[bytes], bytes]) -> None:
+        self._send = send
+
+    def ask(self, question: calls.Question, answer: Any = Any) -> Any:
+        reply = self._send(msgspec.msgpack.encode(question))
+        if reply.startswith(calls.DENIAL):
+            raise Denied(msgspec.msgpack.decode(reply[1:]))
+        return msgspec.msgpack.decode(memoryview(reply)[1:], type=answer)
+
+    def log(self, log: Literal["events", "requests"], limit: int | None, app: str | None) -> list[Event]:
+        rows: list[tuple[int, str, str, float, bytes, str]] = []
+        more = True
+        while more and (limit is None or len(rows) < limit):
+            wanted = calls.PAGE if limit is None else min(limit - len(rows), calls.PAGE)
+            before = rows[-1][0] if rows else calls.END
+            page = self.ask(calls.AskLog(log, wanted, before, app), calls.Page)
+            rows += page.rows
+            more = page.more
+        return [
+            Event(item, kind, time, msgspec.json.decode(data), request)
+            for _, item, kind, time, data, request in reversed(rows)
+        ]
+
+
+class Store:
+    """The app's own JSON values on this device. Writes count only if the callback succeeds."""
+
+    def __init__(self, line: _Line) -> None:
+        self._line = line
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self._line.ask(calls.AskGet(key))
+        return default if value is None else msgspec.json.decode(value)
+
+    def put(self, key: str, value: Any, ttl: float | None = None) -> None:
+        """Keep `value` for `ttl` seconds, or as long as the owner allows if that is less."""
+        self._line.ask(calls.AskPut(key, to_json(value), ttl))
+
+    def delete(self, key: str) -> None:
+        self._line.ask(calls.AskPut(key, None, None))
+
+    def keys(self) -> list[str]:
+        """The keys as they were when the callback began, in order."""
+        found: list[str] = []
+        while page := self._line.ask(calls.AskKeys(found[-1] if found else None)):
+            found += page
+        return found
+
+
 class Context:
-    """The first argument of every callback."""
+    """The first argument of every callback. Data that the owner withholds looks empty."""
 
     def __init__(self, call: calls.Call, ask: Callable[[bytes], bytes]) -> None:
-        self._call = call
-        self._send = ask
+        self._call, self._line = call, _Line(ask)
+        self.now: float = call.now
+        """Unix seconds, by the device's clock."""
+        self.store = Store(self._line)
 
-    def events(self, limit: int | None = None) -> list[Event]:
-        """The newest `limit` events recorded for this app, or all of them, oldest first."""
-        found: list[Event] = []
-        before = calls.END
-        while before and (limit is None or len(found) < limit):
-            wanted = calls.PAGE if limit is None else min(limit - len(found), calls.PAGE)
-            page = self._ask(calls.AskEvents(wanted, before), calls.EventPage)
-            found += page.events
-            before = page.before
-        return found[::-1]
+    @functools.cached_property
+    def content(self) -> Mapping[str, memoryview]:
+        """The app's content, less what `on_download` dropped for this user."""
+        hidden = set(self._call.hidden)
+        return {name: data for name, data in content.items() if name not in hidden}
+
+    def events(self, limit: int | None = None, *, app: str | None = None) -> list[Event]:
+        """The newest `limit` events of this app or a partner's, or all of them, oldest first."""
+        return self._line.log("events", limit, app)
 
     def seen(self, items: Sequence[str]) -> set[str]:
         """Those of `items` that occur anywhere in the event log."""
         found: set[str] = set()
         for start in range(0, len(items), calls.PAGE):
-            page = list(items[start : start + calls.PAGE])
-            found.update(self._ask(calls.AskSeen(page), list[str]))
+            found.update(self._line.ask(calls.AskSeen(list(items[start : start + calls.PAGE]))))
+        return found
+
+    def requests(self, limit: int | None = None) -> list[Request]:
+        """The newest `limit` requests that this app answered, oldest first."""
+        log = self._line.log("requests", limit, None)
+        return [Request(each.item, each.time or 0, **each.data) for each in log]
+
+    def facts(self) -> dict[str, Fact]:
+        """The facts that the manifest names. A declared one always wins over an inferred one."""
+        found = self._line.ask(calls.AskFacts())
+        return {n: Fact(msgspec.json.decode(value), origin) for n, (value, origin) in found.items()}
+
+    def infer(self, facts: Mapping[str, Any], ttl: float | None = None) -> set[str]:
+        """Keep inferred facts, and return the names accepted. One that the user declared is not."""
+        encoded = {name: to_json(value) for name, value in facts.items()}
+        return set(self._line.ask(calls.AskInfer(encoded, ttl)))
+
+    def signals(self) -> dict[str, str | int]:
+        """The coarse signals that the manifest names."""
+        return dict(self._line.ask(calls.AskSignals()))
+
+    def partner_content(self, app: str, name: str) -> bytes | None:
+        """A file of another app, if it is installed and names this business as a partner."""
+        found: bytes | None = self._line.ask(calls.AskContent(app, name))
         return found
 
     @property
@@ -52,8 +150,5 @@ class Context:
         """In a task: the round's input, which is the same for every device."""
         if self._call.public not in _public:
             _public.clear()
-            _public[self._call.public] = self._ask(calls.AskPublic(), bytes)
+            _public[self._call.public] = self._line.ask(calls.AskPublic())
         return _public[self._call.public]
-
-    def _ask(self, question: calls.Question, answer: type[T]) -> T:
-        return msgspec.msgpack.decode(self._send(msgspec.msgpack.encode(question)), type=answer)

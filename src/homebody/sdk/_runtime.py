@@ -4,6 +4,8 @@ import linecache
 import random
 import sys
 from collections.abc import Callable, Mapping
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy as np
 
 from homebody.core import calls
 from homebody.sdk import _content
-from homebody.sdk._context import Context, Sparse
+from homebody.sdk._context import Context, Request, Sparse, to_json
 
 Ask = Callable[[bytes], bytes]
 
@@ -21,7 +23,8 @@ def load(files: Mapping[str, memoryview]) -> Callable[[bytes, Ask], bytes]:
     for name, data in files.items():
         if name.startswith("content/"):
             _content.loaded[name.removeprefix("content/")] = data
-    app = _execute("app.py", str(files["app.py"], "utf-8"))
+    sys.meta_path.insert(0, _Bundle(files))
+    app = __import__("app")
 
     def handle(request: bytes, ask: Ask) -> bytes:
         call = msgspec.msgpack.decode(request, type=calls.Call)
@@ -29,18 +32,35 @@ def load(files: Mapping[str, memoryview]) -> Callable[[bytes, Ask], bytes]:
         random.seed(call.seed)
         np.random.seed(call.seed)
         function, ctx = getattr(app, call.function), Context(call, ask)
-        if call.callback == "task":
+        if call.stage == "task":
             return msgspec.msgpack.encode(_contribution(function(ctx)))
-        return msgspec.json.encode(function(ctx, call.argument), enc_hook=_plain)
+        if call.stage == "on_event":
+            return to_json(function(ctx, *_joined(call.argument)))
+        return to_json(function(ctx, msgspec.json.decode(call.argument)))
 
     return handle
 
 
-def _execute(name: str, source: str) -> ModuleType:
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    module = sys.modules["app"] = ModuleType("app")
-    exec(compile(source, name, "exec", dont_inherit=True), module.__dict__)
-    return module
+class _Bundle(MetaPathFinder, Loader):
+    """Imports the `.py` files beside app.py."""
+
+    def __init__(self, files: Mapping[str, memoryview]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if f"{name}.py" in self._files else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = f"{module.__name__}.py"
+        source = str(self._files[name], "utf-8-sig")
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        exec(compile(source, name, "exec", dont_inherit=True), module.__dict__)
+
+
+def _joined(argument: bytes) -> tuple[calls.Event, Request | None]:
+    shape = tuple[calls.Event, tuple[str, float, dict[str, Any]] | None]
+    event, request = msgspec.json.decode(argument, type=shape)
+    return event, Request(request[0], request[1], **request[2]) if request else None
 
 
 def _contribution(result: Any) -> calls.Contribution:
@@ -50,9 +70,3 @@ def _contribution(result: Any) -> calls.Contribution:
         indices = np.asarray(result.indices, "<i8").tobytes()
         return calls.Contribution(indices, np.asarray(result.values, "<f8").tobytes())
     return calls.Contribution(None, np.asarray(result, "<f8").tobytes())
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    raise TypeError(f"A result must be plain JSON data, not {type(value).__name__}.")

@@ -1,0 +1,138 @@
+"""The policy engine, which device and enclave both ask about each input, operation and output.
+
+Guarantees: what no rule permits is denied, any error denies, and every decision names its rule.
+An owner's rules are checked against the schema, as Cedar skips a `forbid` that errs.
+The caller owes a true description of the situation, and acts only on what was allowed.
+"""
+
+import functools
+from collections.abc import Iterable
+from importlib.resources import files
+from typing import Any, Literal, NamedTuple
+
+import cedarpy
+
+from homebody.core.errors import InputError, Refused
+
+Purpose = Literal["personalize", "train", "measure"]
+Consent = Literal["personalize", "train", "measure", "share", "sensitive"]
+Flow = Literal["download", "record", "serve", "infer", "train", "report", "upload", "aggregate"]
+Kind = Literal["content", "events", "fact", "signal", "store", "code", "screen", "report", "release"]
+
+DEFAULTS = files(__package__).joinpath("defaults.cedar").read_text("utf-8")
+SCHEMA = files(__package__).joinpath("schema.cedarschema").read_text("utf-8")
+MAX_POLICY = 2**16
+
+
+class Business(NamedTuple):
+    key: str
+    consents: frozenset[str] = frozenset()
+
+
+class Situation(NamedTuple):
+    business: Business
+    app: str
+    purpose: Purpose
+    child: bool = False
+    rules: tuple[str, ...] = ()  # the owner's, beside the defaults
+
+
+class Act(NamedTuple):
+    """Something that a flow would do. With no `owner`, it concerns the asking business."""
+
+    flow: Flow
+    action: Literal["read", "run", "write"]
+    kind: Kind
+    name: str = ""
+    category: str = ""
+    owner: Business | None = None
+    partners: tuple[str, ...] = ()
+    private: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.action} {self.kind} {self.name}".rstrip()
+
+
+class Decision(NamedTuple):
+    act: str
+    allowed: bool
+    rule: str
+
+
+@functools.lru_cache(maxsize=256)
+def decide(situation: Situation, acts: tuple[Act, ...]) -> tuple[Decision, ...]:
+    return tuple(_decide(situation, act) for act in acts)
+
+
+def require(decisions: Iterable[Decision]) -> None:
+    for decision in decisions:
+        if not decision.allowed:
+            raise Refused(
+                "policy",
+                f"The rule '{decision.rule}' does not let the app {decision.act}. "
+                "Only the device's owner can change that.",
+            )
+
+
+def check_rules(text: str) -> str:
+    """An owner's Cedar text, if it is valid."""
+    if len(text) > MAX_POLICY:
+        raise InputError(f"A policy can have {MAX_POLICY:,} characters. Split it.")
+    result = cedarpy.validate_policies(text, SCHEMA)
+    if not result.validation_passed:
+        cause = " ".join(result.errors[0].error.split())
+        raise InputError(f"The policy is not valid: {cause}. See docs/policies.md for the schema.")
+    return text
+
+
+def _decide(situation: Situation, act: Act) -> Decision:
+    asker, owner = situation.business, act.owner or situation.business
+    resource = {
+        "kind": act.kind,
+        "name": act.name,
+        "category": act.category,
+        "owner": _business(owner.key),
+        "partners": [_business(key) for key in act.partners],
+        "private": act.private,
+    }
+    entities = [
+        _entity("Business", key, {"consents": sorted(consents)})
+        for key, consents in dict((owner, asker)).items()
+    ]
+    request = {
+        "principal": {"type": "Business", "id": asker.key},
+        "action": {"type": "Action", "id": act.action},
+        "resource": {"type": "Resource", "id": "it"},
+        "context": {
+            "flow": act.flow,
+            "purpose": situation.purpose,
+            "app": situation.app,
+            "child": situation.child,
+        },
+    }
+    entities.append(_entity("Resource", "it", resource))
+    result = cedarpy.is_authorized(request, _parsed(situation.rules), entities, _schema())
+    if result.diagnostics.errors:
+        return Decision(act.label, False, "policy-error")
+    names = result.diagnostics.id_annotations_by_reason
+    rules = sorted(names.get(reason) or "unnamed-rule" for reason in result.diagnostics.reasons)
+    return Decision(act.label, result.allowed, ", ".join(rules) or "deny-by-default")
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(rules: tuple[str, ...]) -> cedarpy.PolicySet:
+    return cedarpy.PolicySet.from_str("\n".join((DEFAULTS, *map(check_rules, rules))))
+
+
+@functools.cache
+def _schema() -> cedarpy.Schema:
+    return cedarpy.Schema.from_str(SCHEMA)
+
+
+def _business(key: str) -> dict[str, Any]:
+    return {"__entity": {"type": "Business", "id": key}}
+
+
+def _entity(kind: str, name: str, attributes: dict[str, Any]) -> dict[str, Any]:
+    return {"uid": {"type": kind, "id": name}, "attrs": attributes, "parents": []}

@@ -1,0 +1,205 @@
+"""Answers the questions of one running callback.
+
+Guarantees: the code reads only what its manifest declares, its stage may use and policy allows. What
+the owner's policy withholds looks empty; what the app never had a right to is denied, with the
+permitted way. Writes wait here, and count only if the callback succeeds.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import msgspec
+
+from homebody.core import calls
+from homebody.core.formats import digest
+from homebody.device import signals
+from homebody.device.clearance import Clearance
+from homebody.device.controls import MB
+from homebody.device.home import OWNER, Home
+from homebody.device.store import Origin, Store, requests_of
+from homebody.sandbox import AppFailure
+
+MAX_FACT = 2**14
+
+_NEEDS: dict[type, calls.Use] = {
+    calls.AskLog: "read the log",
+    calls.AskSeen: "read the log",
+    calls.AskFacts: "read user data",
+    calls.AskSignals: "read user data",
+    calls.AskContent: "read user data",
+    calls.AskGet: "read the store",
+    calls.AskKeys: "read the store",
+    calls.AskPut: "write the store",
+    calls.AskInfer: "infer",
+}
+
+
+class _Denied(Exception):
+    pass
+
+
+def parse(codec: Any, data: bytes, kind: Any = Any) -> Any:
+    """Decode bytes from business code."""
+    try:
+        return codec.decode(data, type=kind)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise AppFailure("error", f"The app sent a value that is not allowed: {error}") from None
+
+
+class Answers:
+    def __init__(
+        self, home: Home, cleared: Clearance, held: ExitStack, deadline: float, public: bytes = b""
+    ) -> None:
+        """Locks go on `held`, which the caller closes after `save`."""
+        self._home, self._cleared, self._app = home, cleared, cleared.app
+        self._held, self._deadline, self._public = held, deadline, public
+        self._reads = cleared.app.head.manifest.reads
+        self.store: Store = home.store(self._app.business)
+        self._writes: dict[tuple[Origin, str], tuple[bytes | None, float | None]] = {}
+        self._room = cleared.terms.quotas.output_mb * MB
+        self._locked = "write the store" not in calls.MAY[cleared.stage]
+
+    def __call__(self, data: bytes) -> bytes:
+        question = parse(msgspec.msgpack, data, calls.Question)
+        try:
+            self._check_stage(_NEEDS.get(type(question)))
+            return calls.ANSWER + msgspec.msgpack.encode(self._answer(question))
+        except _Denied as denial:
+            return calls.DENIAL + msgspec.msgpack.encode(str(denial))
+
+    def save(self) -> None:
+        for (origin, name), (value, ttl) in self._writes.items():
+            self.store.put(origin, self._app.name if origin == "store" else "", {name: value}, ttl)
+        if any(value is not None for value, _ in self._writes.values()):
+            self.store.check_room()
+
+    def _check_stage(self, use: calls.Use | None) -> None:
+        if use and use not in calls.MAY[self._cleared.stage]:
+            able = " or ".join(stage for stage, may in calls.MAY.items() if use in may)
+            raise _Denied(f"{self._cleared.stage} may not {use}. Do that in {able}.")
+
+    def _answer(self, question: calls.Question) -> object:
+        name = self._app.name
+        match question:
+            case calls.AskLog(log, limit, before, other):
+                return self._log(log, limit, before, other or name)
+            case calls.AskSeen(items):
+                return self.store.seen(name, items) if self._may_read_events(name) else []
+            case calls.AskFacts():
+                return dict(self._facts())
+            case calls.AskSignals():
+                return dict(self._signals())
+            case calls.AskContent(other, file):
+                return self._partner_content(other, file)
+            case calls.AskGet(key):
+                return self._get(key) if self._may_use_store("read") else None
+            case calls.AskKeys(after):
+                return self._keys(after) if self._may_use_store("read") else []
+            case calls.AskPut(key, value, ttl):
+                return self._may_use_store("write") and self._write("store", key, value, ttl)
+            case calls.AskInfer(facts, ttl):
+                return [each for each in facts if self._infer(each, facts[each], ttl)]
+            case calls.AskPublic():
+                return self._public
+
+    def _log(self, log: str, limit: int, before: int, app: str) -> calls.Page:
+        own = app == self._app.name
+        if log == "requests" and not own:
+            raise _Denied("An app can read only its own requests. Use ctx.requests().")
+        if not self._may_read_events(app):
+            return calls.Page([], more=False)
+        store = self.store if own else self._home.store(self._cleared.partners[app].business)
+        return store.page(requests_of(app) if log == "requests" else app, limit, before)
+
+    def _may_read_events(self, app: str) -> bool:
+        if app != self._app.name:
+            self._check_partner(app)
+        elif not self._reads.events:
+            raise _Denied('The app reads no events. Add events = "why" under [reads] in app.toml.')
+        return self._cleared.allows(f"read events {app}")
+
+    def _check_partner(self, app: str) -> None:
+        if app not in self._reads.apps:
+            raise _Denied(
+                f"{app} is another app. Add it under [reads.apps] in app.toml, and have its "
+                "business name yours as a partner."
+            )
+
+    def _partner_content(self, app: str, name: str) -> bytes | None:
+        self._check_partner(app)
+        if app not in self._cleared.partners or not self._cleared.allows(f"read content {app}"):
+            return None
+        program = self._home.machine.shelf.program(self._cleared.partners[app].signed)
+        return program.files.get(f"content/{name}")
+
+    def _facts(self) -> Iterator[tuple[str, tuple[bytes, str]]]:
+        for name in self._reads.facts:
+            if not self._cleared.allows(f"read fact {name}"):
+                continue
+            if (declared := self._owners("declared", name)) is not None:
+                yield name, (declared, "declared")
+            elif (inferred := self._current("inferred", "", name)) is not None:
+                yield name, (inferred, "inferred")
+
+    def _signals(self) -> Iterator[tuple[str, object]]:
+        for name in self._reads.signals:
+            if not self._cleared.allows(f"read signal {name}"):
+                continue
+            if (given := self._owners("collected", name)) is not None:
+                yield name, msgspec.json.decode(given)
+            else:
+                yield name, signals.coarsen(name, self._home.machine.sense(name))
+
+    def _owners(self, origin: Origin, name: str) -> Any:
+        if self._home.registry.get("key", OWNER) is None:
+            return None
+        return self._home.store(OWNER).get(origin, "", name)
+
+    def _infer(self, name: str, value: bytes, ttl: float | None) -> bool:
+        if name not in self._reads.facts:
+            raise _Denied(f'To infer {name}, add {name} = "why" under [reads.facts] in app.toml.')
+        if len(value) > MAX_FACT:
+            raise _Denied(f"A fact can have {MAX_FACT:,} bytes. Keep more in ctx.store.")
+        # The user's own statement outranks an inference.
+        if not self._cleared.allows(f"write fact {name}") or self._owners("declared", name):
+            return False
+        return self._write("inferred", name, value, ttl)
+
+    def _get(self, key: str) -> Any:
+        return self._current("store", self._app.name, key)
+
+    def _current(self, origin: Origin, app: str, name: str) -> Any:
+        if (origin, name) in self._writes:
+            return self._writes[origin, name][0]
+        return self.store.get(origin, app, name)
+
+    def _keys(self, after: str | None) -> list[str]:
+        """Keys as they were when the call began."""
+        return self.store.keys(self._app.name, after)
+
+    def _write(self, origin: Origin, name: str, value: bytes | None, ttl: float | None) -> bool:
+        if value is not None:
+            parse(msgspec.json, value)  # the owner must be able to read and export it
+        self._room -= 100 + len(name) + len(value or b"")
+        if self._room < 0:
+            raise AppFailure("output")
+        self._writes[origin, name] = value, ttl
+        return True
+
+    def _may_use_store(self, action: str) -> bool:
+        """Callbacks that may write take turns, so that a count is never lost to a race."""
+        if not self._cleared.allows(f"{action} store {self._app.name}"):
+            return False
+        if not self._locked:
+            from filelock import FileLock, Timeout  # slow to import, and many apps keep nothing
+
+            lock = FileLock(self._home.folder / f"{digest(self._app.name.encode())[:8].hex()}.lock")
+            try:
+                wait = max(0.0, self._deadline - time.monotonic())
+                self._held.enter_context(lock.acquire(wait, poll_interval=0.002))
+            except Timeout:
+                raise AppFailure("timeout") from None
+            self._locked = True
+        return True

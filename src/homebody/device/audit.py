@@ -1,0 +1,103 @@
+"""The audit trail: an RFC 9162 Merkle log of what the device decided and did, with a signed head.
+
+Guarantees: `verify` refuses a trail with an altered, removed or reordered entry. Entries hold only
+what manifests, rounds and policies say, never user data or anything that business code chose.
+Whoever has the device's key can rewrite all of it, which only an earlier head, kept elsewhere, shows.
+"""
+
+import functools
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal
+
+from homebody.core import merkle
+from homebody.core.errors import Refused
+from homebody.core.formats import Bytes32, Message, decode, encode
+from homebody.core.keys import Signed, Signer, derive, verify
+from homebody.core.policy import Decision
+from homebody.device.database import Database
+from homebody.device.registry import Registry
+
+SCHEMA = ("create table audit (seq integer primary key, entry)",)
+
+Action = Literal["download", "record", "run", "pay", "upload", "refuse", "set", "erase", "remove"]
+
+
+class Entry(Message, frozen=True, omit_defaults=True):
+    FORMAT = "audit-entry/1"
+    time: int
+    action: Action
+    business: bytes = b""
+    app: str = ""
+    detail: str = ""
+    decisions: tuple[Decision, ...] = ()
+    cost: int = 0  # in budget units
+    size: int = 0  # in bytes
+
+
+class Head(Message, frozen=True):
+    FORMAT = "audit-head/1"
+    size: int
+    root: Bytes32
+
+
+class _State(Message, frozen=True):
+    FORMAT = "audit-state/1"
+    size: int
+    peaks: tuple[bytes, ...]
+    head: Signed
+
+
+class Audit:
+    def __init__(self, db: Database, registry: Registry, key: bytes) -> None:
+        self._db, self._registry, self._key = db, registry, key
+
+    def add(self, entry: Entry) -> None:
+        data = encode(entry)
+        with self._db.transaction():
+            state = self._state()
+            size, peaks = (state.size, state.peaks) if state else (0, ())
+            self._db.run("insert into audit values (?, ?)", size, data)
+            peaks = merkle.extend(peaks, size, merkle.leaf_hash(data))
+            head = self._signer.sign(Head(size + 1, merkle.root(peaks)))
+            self._registry.set("audit", "", encode(_State(size + 1, peaks, head)))
+
+    def entries(self) -> Iterator[Entry]:
+        return (decode(data, Entry) for data in self._stored())
+
+    def head(self) -> bytes | None:
+        """The signed head. Keep a copy elsewhere to detect a rewrite later."""
+        return None if (state := self._state()) is None else encode(state.head)
+
+    def verify(self, earlier: bytes | None = None) -> int:
+        """The number of entries, if they match the signed head and begin as `earlier` says."""
+        with self._db.transaction():
+            count = int(self._db.value("select count(*) from audit"))
+            if (latest := self.head()) is None and (count or self._registry.all("app")):
+                raise _broken("its signed head is missing")
+            for signed in filter(None, (latest, earlier)):
+                head = verify(decode(signed, Signed), Head, [self._signer.public])
+                if count < head.size or (signed is latest and count > head.size):
+                    raise _broken(f"it has {count} entries, and {head.size} were signed")
+                leaves = map(merkle.leaf_hash, islice(self._stored(), head.size))
+                if merkle.tree_root(leaves) != head.root:
+                    raise _broken("an entry was altered or moved")
+        return count
+
+    @functools.cached_property
+    def _signer(self) -> Signer:
+        return Signer(derive(self._key, "audit"))
+
+    def _state(self) -> _State | None:
+        data = self._registry.get("audit")
+        return None if data is None else decode(data, _State)
+
+    def _stored(self) -> Iterator[bytes]:
+        query, last = "select seq, entry from audit where seq > ? order by seq limit 1000", -(2**63)
+        while rows := self._db.run(query, last):
+            yield from (data if isinstance(data, bytes) else b"" for _, data in rows)
+            last = rows[-1][0]
+
+
+def _broken(cause: str) -> Refused:
+    return Refused("bad-audit", f"The audit trail does not verify: {cause}. Don't rely on it.")

@@ -1,0 +1,111 @@
+"""Describes all that a device holds, as JSON data for its owner."""
+
+from typing import Any, get_args
+
+import msgspec
+
+from homebody.core import budget
+from homebody.core.bundle import App
+from homebody.core.manifest import Signal
+from homebody.device import audit, clearance, signals
+from homebody.device.home import OWNER, Home
+from homebody.device.store import FOREVER, Origin, Store, requests_of
+
+
+def businesses(home: Home) -> dict[bytes, list[App]]:
+    """Every business that has had an app here."""
+    found: dict[bytes, list[App]] = {}
+    for app in (*home.registry.apps(), *home.registry.apps("removed")):
+        found.setdefault(app.business, []).append(app)
+    return found
+
+
+def describe(home: Home, whole: bool) -> dict[str, Any]:
+    home.tidy(force=True)
+    controls, own = home.registry.controls(), home.store(OWNER)
+    sensed = {name: signals.coarsen(name, home.machine.sense(name)) for name in get_args(Signal)}
+    return {
+        "format": "homebody/export/1",
+        "child": controls.child,
+        "server": controls.server,
+        "policies": controls.policies,
+        "declared": _records(own, "declared"),
+        "signals": sensed | {n: each["value"] for n, each in _records(own, "collected").items()},
+        "businesses": [_business(home, *each, whole) for each in businesses(home).items()],
+    }
+
+
+def entry(each: audit.Entry) -> dict[str, Any]:
+    return {
+        "time": each.time,
+        "action": each.action,
+        "business": each.business.hex(),
+        "app": each.app,
+        "detail": each.detail,
+        "decisions": [decision._asdict() for decision in each.decisions],
+        "rho": budget.to_rho(each.cost),
+        "bytes": each.size,
+    }
+
+
+def _business(home: Home, business: bytes, apps: list[App], whole: bool) -> dict[str, Any]:
+    terms, store = home.registry.terms(business), home.store(business)
+    return {
+        "business": business.hex(),
+        "consent": sorted(terms.business.consents),
+        "ttl_days": msgspec.to_builtins(terms.ttl_days),
+        "caps": msgspec.to_builtins(terms.caps),
+        "quotas": msgspec.to_builtins(terms.quotas),
+        "bytes": store.db.size(),
+        "seconds_today": store.seconds_used(),
+        "inferred": _records(store, "inferred"),
+        "apps": [_app(home, store, app, whole) for app in apps],
+    }
+
+
+def _app(home: Home, store: Store, app: App, whole: bool) -> dict[str, Any]:
+    manifest, streams = app.head.manifest, {"events": app.name, "requests": requests_of(app.name)}
+    kept = _records(store, "store", app.name)
+    return {
+        "name": app.name,
+        "title": manifest.title or app.name,
+        "version": app.version,
+        "installed": home.registry.find(app.name) is not None,
+        "reads": reads(home, app),
+        "tasks": {name: task.purpose for name, task in manifest.tasks.items()},
+        **{key: _log(store, s) if whole else store.count(s) for key, s in streams.items()},
+        "store": kept if whole else len(kept),
+        "hidden_content": msgspec.json.decode(store.get("hidden", app.name, "content") or b"[]"),
+    }
+
+
+def reads(home: Home, app: App) -> list[dict[str, Any]]:
+    """What the app asks to read, why, and whether it may when it serves the user."""
+    wanted = app.head.manifest.reads
+    why = {f"events {app.name}": wanted.events} if wanted.events else {}
+    why |= {f"fact {name}": reason for name, reason in wanted.facts.items()}
+    why |= {f"signal {name}": reason for name, reason in wanted.signals.items()}
+    why |= {f"{kind} {n}": r for n, r in wanted.apps.items() for kind in ("content", "events")}
+    return [
+        {"what": what, "why": why[what], "allowed": each.allowed, "rule": each.rule}
+        for each in clearance.clear(home, app, "on_request").decisions
+        if (what := each.act.removeprefix("read ")) in why
+    ]
+
+
+def _records(store: Store, origin: Origin, app: str = "") -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            "value": msgspec.json.decode(value),
+            "expires": None if expires >= FOREVER else expires,
+        }
+        for name, (value, expires) in store.all(origin, app).items()
+    }
+
+
+def _log(store: Store, stream: str) -> list[dict[str, Any]]:
+    rows = [
+        {"item": item, "kind": kind, "time": at, "data": msgspec.json.decode(data), "request": joined}
+        for item, kind, at, data, joined in store.rows(stream)
+    ]
+    return rows[::-1]

@@ -1,0 +1,91 @@
+"""A device's folder, opened: the ledger, and apart from it one store for each business.
+
+Guarantees: each store has its own random key, so erasing destroys a key. A file that the device
+has used is never silently replaced by an empty one.
+"""
+
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from homebody.core.bundle import App
+from homebody.core.formats import digest
+from homebody.device import audit, ledger, registry, store
+from homebody.device.database import Database
+from homebody.device.machine import Machine
+
+OWNER = b""  # in place of a business: the store of the owner's own facts and signals
+
+_PURGE_SECONDS = 60
+
+
+class Home:
+    def __init__(self, folder: Path, key: bytes, machine: Machine) -> None:
+        self.folder, self.machine = folder, machine
+        # These appear only after the ledger, and the shelf is never removed. Beside them, an
+        # absent ledger was lost, and starting a new one would refill every budget.
+        used = any(name.endswith(".store") or name == "shelf" for name in os.listdir(folder))  # noqa: PTH208
+        schema = () if used else (*ledger.SCHEMA, *registry.SCHEMA, *audit.SCHEMA)
+        self.db = Database(folder / "ledger.db", key, schema, machine.durable)
+        self.ledger = ledger.Ledger(self.db)
+        self.registry = registry.Registry(self.db)
+        self.audit = audit.Audit(self.db, self.registry, key)
+        self._open: dict[bytes, Database] = {}  # by key, so an erased store is never used again
+        self._purged: dict[bytes, float] = {}
+        self._lock = threading.Lock()
+
+    def now(self) -> float:
+        return self.machine.clock.now()
+
+    def log(self, action: audit.Action, app: App | None = None, **details: Any) -> None:
+        names = (app.business, app.name) if app else (b"", "")
+        self.audit.add(audit.Entry(int(self.now()), action, *names, **details))
+
+    def store(self, business: bytes) -> store.Store:
+        key = self.registry.get("key", business) or self._create(business)
+        with self._lock:
+            if key not in self._open:
+                self._open[key] = Database(self._path(key), key, (), self.machine.durable)
+            db = self._open[key]
+        return store.Store(db, self.registry.terms(business), self.now())
+
+    def tidy(self, force: bool = False) -> None:
+        """Remove expired data. Reads never return it, so once a minute is enough."""
+        now = self.now()
+        for business in self.registry.all("key"):
+            if force or abs(now - self._purged.get(business, 0)) > _PURGE_SECONDS:
+                self._purged[business] = now
+                self.store(business).purge()
+
+    def erase(self, businesses: list[bytes]) -> None:
+        with self.db.transaction():
+            for business in businesses:
+                self.registry.delete("key", business)
+                self.audit.add(audit.Entry(int(self.now()), "erase", business))
+            for app in self.registry.apps():
+                if app.business in businesses:
+                    self.ledger.cancel(app.name)
+        self.db.settle()  # the write-ahead log still held the keys
+        with self.db.transaction():  # so that no store is being made meanwhile
+            kept = {self._path(key).name for key in self.registry.all("key").values()}
+            for path in self.folder.glob("*.store*"):
+                if path.name.partition("-")[0] not in kept:
+                    path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        for db in (*self._open.values(), self.db):
+            db.close()
+
+    def _create(self, business: bytes) -> bytes:
+        with self.db.transaction():
+            if (key := self.registry.get("key", business)) is None:
+                key = os.urandom(32)
+                # The file comes before its key, so a key without its file means a loss.
+                self._open[key] = Database(self._path(key), key, store.SCHEMA, self.machine.durable)
+                self._purged[business] = self.now()
+                self.registry.set("key", business, key)
+        return bytes(key)
+
+    def _path(self, key: bytes) -> Path:
+        return self.folder / f"{digest(key)[:12].hex()}.store"

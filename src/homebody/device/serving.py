@@ -1,0 +1,168 @@
+"""The flows that stay on the device: recording, requests, and events about results."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from homebody.core import calls
+from homebody.core.bundle import App
+from homebody.core.calls import Event
+from homebody.core.errors import HomebodyError, InputError, Refused
+from homebody.core.policy import Act
+from homebody.device import clearance, markup, runner
+from homebody.device.answers import parse
+from homebody.device.home import Home
+from homebody.device.store import Row, Store, requests_of
+from homebody.sandbox import AppFailure
+
+MAX_EVENT = 2**14
+MAX_PARAMS = 2**20
+
+
+@dataclass(frozen=True)
+class Result:
+    """A request's answer. If the app failed, it is the manifest's fallback, and `error` says why."""
+
+    id: str
+    value: Any
+    html: str = ""
+    error: HomebodyError | None = field(default=None, compare=False)
+
+
+def to_json(value: object, what: str, most: int) -> bytes:
+    try:
+        data = msgspec.json.encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{what} must be plain JSON data: {error}.") from None
+    if len(data) > most:
+        raise InputError(f"{what} can have {most:,} bytes as JSON, not {len(data):,}. Send less.")
+    return data
+
+
+def record(home: Home, app: App, events: Iterable[Event]) -> int:
+    manifest = app.head.manifest
+    if not manifest.reads.events:
+        raise InputError(f"{app.name} reads no events. Add events under [reads] in its app.toml.")
+    rows = _rows(events, home.now())
+    act = Act("record", "write", "events", app.name, manifest.category)
+    (decision,) = clearance.ask(home, app, "personalize", act)
+    home.log("record", app, decisions=(decision,))
+    if not decision.allowed:
+        return 0
+    store = home.store(app.business)
+    with store.db.transaction():
+        store.append(app.name, rows)
+        store.check_room()
+    return len(rows)
+
+
+def request(home: Home, app: App, params: object, request_id: str = "") -> Result:
+    manifest, request_id = app.head.manifest, request_id or os.urandom(16).hex()
+    if "on_request" not in manifest.callbacks:
+        raise InputError(f"{app.name} has no on_request. Define it in app.py.")
+    argument = to_json({} if params is None else params, "A request's params", MAX_PARAMS)
+    cleared = clearance.clear(home, app, "on_request")
+    deadline, value = runner.deadline_for(cleared), None
+
+    def keep(store: Store, result: bytes) -> None:
+        nonlocal value
+        value = parse(msgspec.json, result)
+        if cleared.allows(f"write events {app.name}") and store.has_room():
+            data = b'{"params":%b,"result":%b}' % (argument, result)
+            store.append(requests_of(app.name), [(request_id, "request", home.now(), data, "")])
+
+    try:
+        result = _run(home, cleared, argument, deadline, keep)
+        return Result(request_id, value, _render(home, app, result, deadline))
+    except (AppFailure, Refused) as error:
+        fallback = msgspec.json.decode(manifest.fallback)
+        return Result(request_id, fallback, _clean(home, app, manifest.fallback_html), error)
+
+
+def report(home: Home, app: App, event: Event) -> HomebodyError | None:
+    """Record an event about a result, join it to its request, and tell the app."""
+    ((item, kind, time, data, request_id),) = _rows([event], home.now())
+    store = home.store(app.business)
+    if not request_id and (earlier := store.latest(app.name, item, joined=True)):
+        request_id = earlier[4]
+    event = Event(item, kind, time, msgspec.json.decode(data), request_id)
+    if not record(home, app, [event]) or "on_event" not in app.head.manifest.callbacks:
+        return None
+    cleared = clearance.clear(home, app, "on_event")
+    if not cleared.allows(f"read events {app.name}"):
+        return None
+    joined = store.latest(requests_of(app.name), request_id)
+    argument = msgspec.json.encode([event, joined and [joined[0], joined[2], msgspec.Raw(joined[3])]])
+    return _attempt(home, cleared, argument)
+
+
+def filter_download(home: Home, app: App) -> HomebodyError | None:
+    """Let the app choose which of its content this user's calls will see."""
+    if "on_download" not in app.head.manifest.callbacks:
+        return None
+    cleared = clearance.clear(home, app, "on_download")
+    files = runner.program(home, cleared).files
+    names = sorted(n.removeprefix("content/") for n in files if n.startswith("content/"))
+
+    def keep(store: Store, result: bytes) -> None:
+        kept = parse(msgspec.json, result, set[str] | None)
+        if cleared.allows(f"write store {app.name}"):
+            hidden = [] if kept is None else [name for name in names if name not in kept]
+            store.put("hidden", app.name, {"content": msgspec.json.encode(hidden)})
+
+    home.store(app.business).put("hidden", app.name, {"content": None})
+    return _attempt(home, cleared, msgspec.json.encode(names), keep)
+
+
+def _attempt(
+    home: Home, cleared: clearance.Clearance, argument: bytes, keep: runner.Keep | None = None
+) -> HomebodyError | None:
+    try:
+        _run(home, cleared, argument, runner.deadline_for(cleared), keep)
+    except (AppFailure, Refused) as error:
+        return error
+    return None
+
+
+def _run(
+    home: Home,
+    cleared: clearance.Clearance,
+    argument: bytes,
+    deadline: float,
+    keep: runner.Keep | None = None,
+) -> bytes:
+    home.log("run", cleared.app, detail=cleared.stage, decisions=cleared.decisions)
+    return runner.serve(home, cleared, argument, deadline, keep)
+
+
+def _render(home: Home, app: App, result: bytes, deadline: float) -> str:
+    stage: calls.Stage = "on_render"
+    if stage not in app.head.manifest.callbacks:
+        return ""
+    html = _run(home, clearance.clear(home, app, stage), result, deadline)
+    return _clean(home, app, parse(msgspec.json, html, str))
+
+
+def _clean(home: Home, app: App, html: str) -> str:
+    return html and markup.clean(html, app.signed, home.machine.shelf.program(app.signed).files)
+
+
+def _rows(events: Iterable[Event], now: float) -> list[Row]:
+    try:
+        checked = msgspec.msgpack.decode(msgspec.msgpack.encode(list(events)), type=list[Event])
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(
+            f"No event was recorded: {error}. Pass Event(item, kind, time, data) with text, "
+            "text, Unix seconds and a dict."
+        ) from None
+    return [
+        (
+            *(each.item, each.kind, now if each.time is None else each.time),
+            to_json(each.data, "An event's data", MAX_EVENT),
+            each.request,
+        )
+        for each in checked
+    ]

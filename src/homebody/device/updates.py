@@ -1,0 +1,82 @@
+"""Installs bundles, and finds newer ones in a folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from homebody.core import bundle, policy
+from homebody.core.errors import InputError, Refused
+from homebody.device import clearance
+from homebody.device.home import Home
+
+
+def read_bundle(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(min(path.stat().st_size, bundle.MAX_PACKED) + 1)
+    except OSError as error:
+        raise InputError(
+            f"Can't read {path}: {error.strerror}. Name a file that `homebody pack` wrote."
+        ) from None
+
+
+def install(home: Home, data: bytes) -> tuple[bundle.App, bool]:
+    """Switch to the bundle's version in one step, or not at all. False if it was there already."""
+    app, packed = bundle.inspect(data)
+    shelf, old = home.machine.shelf, home.registry.find(app.name)
+    new = not old or old.signed != app.signed
+    if not new and packed.base:
+        return app, False
+    base = shelf.payload(old) if old and old.version == packed.base else None
+    _, payload = bundle.unpack(data, base)
+    act = policy.Act("download", "write", "content", app.name)
+    decisions = clearance.ask(home, app, "personalize", act)
+    try:
+        with home.db.transaction():
+            if new:
+                policy.require(decisions)
+                home.registry.install(app)
+                terms = home.registry.terms(app.business)
+                home.registry.count_download(app.business, len(data), terms, home.now())
+                detail = f"version {app.version}"
+                home.log("download", app, detail=detail, decisions=decisions, size=len(data))
+            shelf.put(app, payload)
+    except Refused as refusal:
+        home.log("refuse", app, detail=refusal.reason, decisions=decisions)
+        raise
+    if old:
+        discard(home, old)
+    return app, new
+
+
+def discard(home: Home, app: bundle.App) -> None:
+    """Delete a version's files, unless an installed app has the same."""
+    with home.db.transaction():
+        if all(each.head.payload != app.head.payload for each in home.registry.apps()):
+            home.machine.shelf.remove(app)
+
+
+@dataclass(frozen=True)
+class FolderLink:
+    """Updates from a folder of `.bundle` files. It offers no rounds."""
+
+    folder: Path
+
+    def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
+        if not self.folder.is_dir():
+            raise InputError(f"{self.folder} is not a folder. Name one that holds .bundle files.")
+        best, rank = None, (installed, 0)
+        for path in self.folder.glob("*.bundle"):
+            try:
+                found, packed = bundle.inspect(data := read_bundle(path))
+            except Refused as refusal:
+                raise Refused(refusal.reason, f"{path}: {refusal}") from None
+            fits = (found.business, found.name) == (business, app) and packed.base in (0, installed)
+            if fits and (found.version, -len(data)) > rank:
+                best, rank = data, (found.version, -len(data))
+        return best
+
+    def offers(self, business: bytes, app: str) -> list[bytes]:
+        return []
+
+    def upload(self, round_id: bytes, report: bytes) -> None:
+        raise ConnectionError("A folder takes no reports. Sync with the server to deliver them.")
