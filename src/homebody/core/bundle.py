@@ -90,7 +90,9 @@ def increment(old: bytes, new: bytes) -> bytes:
         9, window_log=span, hash_log=tables, chain_log=tables
     )
     compressor = zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=settings)
-    return encode(Bundle(decode(after.signed, Signed), compressor.compress(payload), before.version))
+    return encode(
+        Bundle(decode(after.signed, Signed), compressor.compress(payload), before.version)
+    )
 
 
 @functools.lru_cache(maxsize=64)
@@ -113,7 +115,8 @@ def unpack(data: bytes, base: bytes | None = None) -> tuple[App, bytes]:
     app, bundle = inspect(data)
     if bundle.base and base is None:
         raise Refused(
-            "wrong-base", f"This update applies only to version {bundle.base}. Get the whole bundle."
+            "wrong-base",
+            f"This update applies only to version {bundle.base}. Get the whole bundle.",
         )
     dictionary = _dictionary(base) if base else None
     decompressor = zstandard.ZstdDecompressor(dictionary, max_window_size=2**_WINDOW)

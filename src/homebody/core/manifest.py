@@ -24,7 +24,9 @@ class Reads(Record, frozen=True):
     """The user data that the app reads, each with its reason in words for the owner."""
 
     events: Line | None = None
-    facts: Annotated[dict[FactName, Line], Meta(max_length=64)] = msgspec.field(default_factory=dict)
+    facts: Annotated[dict[FactName, Line], Meta(max_length=64)] = msgspec.field(
+        default_factory=dict
+    )
     signals: dict[Signal, Line] = msgspec.field(default_factory=dict)
     apps: Annotated[dict[Name, Line], Meta(max_length=16)] = msgspec.field(default_factory=dict)
 

@@ -17,7 +17,9 @@ from homebody.core.errors import InputError, Refused
 Purpose = Literal["personalize", "train", "measure"]
 Consent = Literal["personalize", "train", "measure", "share", "sensitive"]
 Flow = Literal["download", "record", "serve", "infer", "train", "report", "upload", "aggregate"]
-Kind = Literal["content", "events", "fact", "signal", "store", "code", "screen", "report", "release"]
+Kind = Literal[
+    "content", "events", "fact", "signal", "store", "code", "screen", "report", "release"
+]
 
 DEFAULTS = files(__package__).joinpath("defaults.cedar").read_text("utf-8")
 SCHEMA = files(__package__).joinpath("schema.cedarschema").read_text("utf-8")

@@ -1,6 +1,6 @@
 """Answers the questions of one running callback.
 
-Guarantees: the code reads only what its manifest declares, its stage may use and policy allows. What
+Guarantees: code reads only what its manifest declares, its stage may use and policy allows. What
 the owner's policy withholds looks empty; what the app never had a right to is denied, with the
 permitted way. Writes wait here, and count only if the callback succeeds.
 """

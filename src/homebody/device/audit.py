@@ -2,7 +2,7 @@
 
 Guarantees: `verify` refuses a trail with an altered, removed or reordered entry. Entries hold only
 what manifests, rounds and policies say, never user data or anything that business code chose.
-Whoever has the device's key can rewrite all of it, which only an earlier head, kept elsewhere, shows.
+Whoever has the device's key can rewrite it all. Only an earlier head, kept elsewhere, shows that.
 """
 
 import functools

@@ -79,7 +79,9 @@ def _own_acts(signed: bytes, stage: calls.Stage, flow: Flow, task: str) -> tuple
         if "write the store" in may:
             yield Act(flow, "write", "store", app.name, manifest.category)
         if "infer" in may:
-            yield from (Act("infer", "write", "fact", n, _category(n)) for n in manifest.reads.facts)
+            yield from (
+                Act("infer", "write", "fact", n, _category(n)) for n in manifest.reads.facts
+            )
         if stage == "on_request" and manifest.reads.events:
             yield Act(flow, "write", "events", app.name, manifest.category)
         if stage in ("on_request", "on_render"):

@@ -45,7 +45,8 @@ class Database:
     def _prepare(self, key: bytes, schema: Sequence[str], durable: bool) -> None:
         self._script(
             f"pragma key = \"x'{key.hex()}'\"; pragma cipher_log_level = none;"
-            f"pragma cipher_page_size = {_PAGE}; pragma secure_delete = on; pragma temp_store = memory;"
+            f"pragma cipher_page_size = {_PAGE};"
+            "pragma secure_delete = on; pragma temp_store = memory;"
         )
         version = self.value("pragma user_version")
         if version > VERSION:

@@ -21,7 +21,7 @@ from homebody.sandbox import AppFailure, Sandbox
 
 
 class Device:
-    """One user's data, budget and apps. Threads may share it, and processes may share its folder."""
+    """One user's data, budget and apps. Threads may share it, and processes its folder."""
 
     def __init__(self, home: Home) -> None:
         """Use `Device.open`."""
@@ -132,7 +132,7 @@ class Device:
     def _warm(self, app: bundle.App) -> None:
         """So that the first request is as quick as the rest. That request reports any trouble."""
         if self._home.machine.sandbox.isolation == "strict":
-            for stage in {"on_request", "on_render"}.intersection(app.head.manifest.callbacks):
+            for stage in set(app.head.manifest.callbacks) - {"on_download", "on_event"}:
                 with suppress(MachineError, AppFailure):
                     runner.warm(self._home, clearance.clear(self._home, app, stage))
 
@@ -145,5 +145,7 @@ def open_home(folder: Path, key: str | Path | None) -> Home:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         secret = device_key(folder, key)
     except OSError as error:
-        raise MachineError(f"Can't use {folder}: {error.strerror}. Choose another folder.") from None
+        raise MachineError(
+            f"Can't use {folder}: {error.strerror}. Choose another folder."
+        ) from None
     return Home(folder, secret, Machine(Sandbox(RUNTIME), Shelf(folder / "shelf")))

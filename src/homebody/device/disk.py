@@ -43,7 +43,9 @@ def read_secret(path: Path, create: bool) -> bytes:
     except ValueError:
         secret = b""
     if len(secret) != 32:
-        raise MachineError(f"{path} is not a key file, which holds 64 hex digits. Name the right one.")
+        raise MachineError(
+            f"{path} is not a key file, which holds 64 hex digits. Name the right one."
+        )
     return secret
 
 

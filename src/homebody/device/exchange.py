@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from homebody.core import bounding, policy, rounds
 from homebody.core.bundle import App
-from homebody.core.errors import Refused
+from homebody.core.errors import MachineError, Refused
 from homebody.core.keys import seal
 from homebody.core.manifest import Task
 from homebody.device import clearance, runner
@@ -53,15 +53,15 @@ class Exchange:
         # show how long business code took.
         jobs = [job for app in apps for job in self._jobs(app)]
         send_at = home.now() + _START + sum(_slot(job.task) for job in jobs)
-        for job in jobs:
-            home.machine.check_can_run(job.cleared.app)  # if not, refuse now, unpaid
         if paid := [job for job in jobs if self._pay(job, send_at)]:
             home.db.settle()  # losing the write-ahead log must not give budget back
+        by_name = {app.name: app for app in apps}
+        waiting = sorted(home.ledger.waiting(by_name, home.now()))
         for job in paid:
             self._prepare(job)
-        by_name = {app.name: app for app in apps}
-        for moment, round_id in sorted(home.ledger.waiting(by_name, home.now())):
-            home.machine.clock.wait_until(moment)
+        for moment, round_id in waiting:
+            # A report left from an earlier sync waits too, or its time would show this one's.
+            home.machine.clock.wait_until(max(moment, send_at) if paid else moment)
             if parcel := self._parcel(round_id):
                 self._deliver(by_name[parcel.app], round_id, parcel)
 
@@ -73,7 +73,7 @@ class Exchange:
                     raise Refused("no-trust", "This device joins no round. Give it a trust file.")
                 round_ = rounds.verify_offer(offer, self.trust)
                 if not self.home.ledger.has_paid(round_.id):
-                    task = _declared(app, round_.descriptor, self.home.now())
+                    task = _declared(app, round_.descriptor)
                     cleared = clearance.clear(self.home, app, "task", round_.descriptor.task)
                     jobs.append(_Job(round_, task, cleared))
             except Refused as refusal:
@@ -86,12 +86,20 @@ class Exchange:
         booking = Booking(job.round, job.task.purpose, job.task.seconds, send_at)
         try:
             cleared.require_start()
+            if it.deadline < send_at:
+                raise Refused("round-closed", "The round closes too soon. Wait for the next.")
+            try:
+                home.machine.check_can_run(cleared.app)
+            except MachineError as error:
+                raise Refused("cannot-run", str(error)) from error
             if job.task.seconds > quotas.call_seconds:
                 raise Refused("quota", f"A task may ask for {quotas.call_seconds:g} s at most.")
             with home.db.transaction():
                 if not home.ledger.pay(booking, caps, quotas.daily_seconds, home.now()):
                     return False
-                home.log("pay", cleared.app, detail=it.task, decisions=cleared.decisions, cost=it.cost)
+                home.log(
+                    "pay", cleared.app, detail=it.task, decisions=cleared.decisions, cost=it.cost
+                )
         except Refused as refusal:
             self._refuse(cleared.app, refusal, cleared.decisions)
             return False
@@ -100,7 +108,9 @@ class Exchange:
     def _prepare(self, job: _Job) -> None:
         round_ = job.round
         try:
-            bounded = runner.contribute(self.home, job.cleared, round_.descriptor.task, round_.public)
+            bounded = runner.contribute(
+                self.home, job.cleared, round_.descriptor.task, round_.public
+            )
         except Exception as error:  # any failure may depend on the user's data, so none may show
             self.home.machine.on_zero_report(error)
             bounded = bounding.zero(round_.descriptor.layout)
@@ -136,16 +146,16 @@ class Exchange:
         self.home.log("refuse", app, detail=why.reason, decisions=decisions)
 
 
-def _declared(app: App, it: rounds.Descriptor, now: float) -> Task:
+def _declared(app: App, it: rounds.Descriptor) -> Task:
     task = app.head.manifest.tasks.get(it.task)
     if (it.business, it.app) != (app.business, app.name) or task is None:
         raise Refused("unknown-task", f"The installed {app.name} has no such task. Update it.")
     if (it.layout, it.sigma) != (task.layout, task.sigma):
         raise Refused("undeclared", "The round's bound or noise is not what the app declared.")
     if it.report_size > MAX_REPORT:
-        raise Refused("too-large", f"A report can have {MAX_REPORT >> 20} MiB. Use a sparse layout.")
-    if it.deadline < now + _START + _slot(task):
-        raise Refused("round-closed", "The round closes too soon to join. Wait for the next.")
+        raise Refused(
+            "too-large", f"A report can have {MAX_REPORT >> 20} MiB. Use a sparse layout."
+        )
     return task
 
 

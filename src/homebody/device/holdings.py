@@ -105,7 +105,13 @@ def _records(store: Store, origin: Origin, app: str = "") -> dict[str, dict[str,
 
 def _log(store: Store, stream: str) -> list[dict[str, Any]]:
     rows = [
-        {"item": item, "kind": kind, "time": at, "data": msgspec.json.decode(data), "request": joined}
+        {
+            "item": item,
+            "kind": kind,
+            "time": at,
+            "data": msgspec.json.decode(data),
+            "request": joined,
+        }
         for item, kind, at, data, joined in store.rows(stream)
     ]
     return rows[::-1]

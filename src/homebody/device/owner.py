@@ -42,7 +42,11 @@ class Owner:
     def export(self) -> dict[str, Any]:
         """Everything on the device, as JSON data."""
         trail = [holdings.entry(each) for each in self.audit()]
-        return {**holdings.describe(self._home, whole=True), "budget": self.budget(), "audit": trail}
+        return {
+            **holdings.describe(self._home, whole=True),
+            "budget": self.budget(),
+            "audit": trail,
+        }
 
     def declare(self, facts: Mapping[str, Any], ttl_days: float | None = None) -> None:
         """State facts, which outrank any inference. None withdraws one, and its inferences too."""
@@ -68,7 +72,7 @@ class Owner:
         caps: Mapping[str, float] | None = None,
         quotas: Mapping[str, float] | None = None,
     ) -> None:
-        """Change the terms of one business, or of every present and future one. It holds at once."""
+        """Change the terms of one business, or of all, present and future. It holds at once."""
         given = {"consent": consent, "ttl_days": ttl_days, "caps": caps, "quotas": quotas}
         choices = _choices({group: dict(values) for group, values in given.items() if values})
         key = b"" if business is None else self._business(business)
@@ -81,7 +85,9 @@ class Owner:
             else:
                 own = choices.over(old.businesses.get(key.hex(), Choices()))
                 new = replace(old, businesses=old.businesses | {key.hex(): own})
-            changed = [f"{g}.{n} = {v}" for g, values in given.items() for n, v in (values or {}).items()]
+            changed = [
+                f"{g}.{n} = {v}" for g, values in given.items() for n, v in (values or {}).items()
+            ]
             self._save(new, ", ".join(changed), key)
         self._home.tidy(force=True)
 

@@ -34,7 +34,9 @@ class Registry:
     def app(self, name: str) -> bundle.App:
         if (app := self.find(name)) is None:
             known = ", ".join(app.name for app in self.apps()) or "none"
-            raise InputError(f"No app named {name!r} is installed (installed: {known}). Install it.")
+            raise InputError(
+                f"No app named {name!r} is installed (installed: {known}). Install it."
+            )
         return app
 
     def install(self, app: bundle.App) -> None:

@@ -24,7 +24,7 @@ MAX_PARAMS = 2**20
 
 @dataclass(frozen=True)
 class Result:
-    """A request's answer. If the app failed, it is the manifest's fallback, and `error` says why."""
+    """A request's answer. If the app failed, it is the fallback, and `error` says why."""
 
     id: str
     value: Any
@@ -95,7 +95,9 @@ def report(home: Home, app: App, event: Event) -> HomebodyError | None:
     if not cleared.allows(f"read events {app.name}"):
         return None
     joined = store.latest(requests_of(app.name), request_id)
-    argument = msgspec.json.encode([event, joined and [joined[0], joined[2], msgspec.Raw(joined[3])]])
+    argument = msgspec.json.encode(
+        [event, joined and [joined[0], joined[2], msgspec.Raw(joined[3])]]
+    )
     return _attempt(home, cleared, argument)
 
 

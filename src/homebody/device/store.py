@@ -131,7 +131,7 @@ class Store:
         if not self.has_room():
             raise Refused(
                 "quota",
-                f"The business has used its {self._terms.quotas.storage_mb:g} MB on this device, so "
+                f"The business has used its {self._terms.quotas.storage_mb:g} MB here, so "
                 "this was not stored. Shorten its TTLs, erase it, or raise the quota storage_mb.",
             )
 

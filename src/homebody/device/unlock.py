@@ -41,7 +41,9 @@ def device_key(home: Path, source: str | Path | None) -> bytes:
     try:
         label = msgspec.json.decode(path.read_bytes(), type=_Label)
     except msgspec.DecodeError as error:
-        raise MachineError(f"{path} is damaged or newer ({error}). Put it back, or upgrade.") from None
+        raise MachineError(
+            f"{path} is damaged or newer ({error}). Put it back, or upgrade."
+        ) from None
     if label.format != _FORMAT:
         raise MachineError(f"A newer Homebody wrote {path}. Upgrade to open it.")
     key = _fetch(home, source or label.key, label.id, create=False)
@@ -82,7 +84,9 @@ def _from_keyring(name: str, create: bool) -> bytes:
             keyring.set_password("homebody", name, os.urandom(32).hex())
         secret = keyring.get_password("homebody", name)
     except keyring.errors.KeyringError as error:
-        raise MachineError(f"The OS keyring failed ({error}). Unlock it, or use a key file.") from None
+        raise MachineError(
+            f"The OS keyring failed ({error}). Unlock it, or use a key file."
+        ) from None
     if secret is None:
         raise MachineError("The OS keyring has no key for this device. Log in as its owner.")
     return derive(secret.encode(), "device", name.encode())

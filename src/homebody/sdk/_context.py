@@ -16,7 +16,7 @@ _public: dict[bytes, bytes] = {}  # the last round's input, which a pooled worke
 
 
 class Denied(Exception):
-    """The callback asked for something that it may not have. The message names the permitted way."""
+    """The callback asked for what it may not have. The message names the permitted way."""
 
 
 class Sparse(NamedTuple):
@@ -55,7 +55,9 @@ class _Line:
             raise Denied(msgspec.msgpack.decode(reply[1:]))
         return msgspec.msgpack.decode(memoryview(reply)[1:], type=answer)
 
-    def log(self, log: Literal["events", "requests"], limit: int | None, app: str | None) -> list[Event]:
+    def log(
+        self, log: Literal["events", "requests"], limit: int | None, app: str | None
+    ) -> list[Event]:
         rows: list[tuple[int, str, str, float, bytes, str]] = []
         more = True
         while more and (limit is None or len(rows) < limit):

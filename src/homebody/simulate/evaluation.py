@@ -11,7 +11,7 @@ from homebody.simulate import baselines
 from homebody.simulate.fleet import Person
 from homebody.simulate.people import Users
 from homebody.simulate.result import Hits, Quality
-from homebody.simulate.world import Mirror, World
+from homebody.simulate.world import Mirror, World, ask
 
 Score = tuple[float, float]  # one user's hit rates at 10 and at 1
 
@@ -47,7 +47,7 @@ class _OnDevice:
 
     def __call__(self, device: Device, person: Person) -> Score | None:
         self.mirror.sync(device)
-        return _score(person, lambda _, held: device.request(self.app, {"ignore": [held]}))
+        return _score(person, lambda _, held: ask(device, self.app, {"ignore": [held]}))
 
 
 def _score(person: Person, rank: Callable[[list[str], str], list[str]]) -> Score | None:

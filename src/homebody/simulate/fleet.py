@@ -16,10 +16,10 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import loky
 
-from homebody.core.budget import Caps
 from homebody.core.calls import Event
 from homebody.core.formats import digest
 from homebody.device.device import Device
+from homebody.device.home import Home
 from homebody.device.machine import RUNTIME, Clock, Machine
 from homebody.device.shelf import Shelf
 from homebody.sandbox import AppFailure, Sandbox
@@ -61,7 +61,7 @@ class Setting:
     secret: bytes = field(repr=False)  # the stores' keys come from it
     seed: bytes
     isolation: Isolation
-    caps: Caps
+    terms: dict[str, Any]  # what each owner sets, if the defaults are too tight
 
 
 @dataclass
@@ -137,8 +137,11 @@ class _Trip(Generic[T]):
         new = not home.exists()
         if new and self.last:  # making and removing a folder costs as much as a store does
             home = home.with_name(f"passing-{os.getpid()}")
-        with Device(home, key, machine, self.setting.caps) as device:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with Device(Home(home, key, machine)) as device:
             if new:
+                if self.setting.terms:
+                    device.owner.set(**self.setting.terms)
                 device.record(device.install(self.bundle), person.events)
             result = self.errand(device, person)
         if self.last:
@@ -150,7 +153,7 @@ class _Trip(Generic[T]):
 @functools.cache
 def _equipment(folder: Path, isolation: Isolation) -> tuple[Sandbox, Shelf]:
     """One of each for a worker. The sandbox ends with the worker."""
-    return Sandbox(RUNTIME, isolation, allow_unconfined=True), Shelf(folder / "shelf")
+    return Sandbox(RUNTIME, isolation, allow_unconfined=True), Shelf(folder / "shelf", shared=True)
 
 
 def _seeds(seed: bytes, *place: Any) -> Iterator[int]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from homebody.apps.recommender import training
 from homebody.core import budget, bundle
 from homebody.core.errors import InputError
-from homebody.core.manifest import Manifest, Task
+from homebody.core.manifest import Manifest, Reads, Task
 from homebody.device.device import Device
 from homebody.simulate import folder, population
 from homebody.simulate.evaluation import evaluate
@@ -19,7 +19,7 @@ from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Log, read_catalogue, read_log
 from homebody.simulate.people import Users, hold_out
 from homebody.simulate.result import Privacy, Protection, Result
-from homebody.simulate.world import Progress, World, calibrate
+from homebody.simulate.world import Progress, World, ask, calibrate
 
 _APP = "recommender"
 _DEMO_USERS, _DEMO_ITEMS = 12_000, 300
@@ -137,14 +137,20 @@ def _train(world: World, users: Users, catalogue: list[str], rho: float) -> tupl
         plan = training.plan(len(users), len(catalogue), rho)
     except ValueError as error:
         raise InputError(str(error)) from None
-    manifest = Manifest(_APP, 1, {step.function: Task(step.function) for step in plan.rounds})
+    tasks = {
+        step.function: Task(step.function, *calibrate(step.size, step.slots, step.clip, step.rho))
+        for step in plan.rounds
+    }
+    reads = Reads(events="To rank items for you, and to learn privately which go together")
+    manifest = Manifest(
+        _APP, 1, reads=reads, callbacks=("on_request",), seconds=5, fallback=b"[]", tasks=tasks
+    )
     content = training.catalogue_content(catalogue)
     world.publish(manifest, _files(content))
     releases: list[NDArray[np.float64]] = []
     for step in plan.rounds:
-        layout, sigma = calibrate(step.size, step.slots, step.clip, step.rho)
         public, last = training.public_input(plan, releases), step is plan.rounds[-1]
-        releases.append(world.aggregate(users, step.function, layout, sigma, public, last))
+        releases.append(world.aggregate(users, step.function, public, last))
     model = training.fit(plan, releases)
     return world.publish(manifest, _files(content | model.content)), plan.warnings + model.warnings
 
@@ -204,7 +210,7 @@ def recommend(
     events = read_log(log, user=user, item=item, time=time, encoding=encoding)
 
     def rank(device: Device, _: Person) -> list[str]:
-        return list(device.request(name, {"k": k}))
+        return list(ask(device, name, {"k": k}))
 
     with World(0, isolation, None, progress) as world:
         world.distribute(data)

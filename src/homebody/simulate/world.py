@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -65,7 +65,7 @@ class Mirror:
         return link.uploads
 
     def __call__(self, device: Device, _: Person) -> tuple[list[bytes], int]:
-        return self.sync(device), device.ledger.spent(self.business)
+        return self.sync(device), device._home.ledger.spent(self.business)
 
 
 @dataclass
@@ -102,7 +102,7 @@ class World:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="homebody-")))
             self._start_parties(stack, folder, secret)
-            setting = Setting(folder, os.urandom(32), secret, isolation, self._caps(rho))
+            setting = Setting(folder, os.urandom(32), secret, isolation, self._terms(rho))
             self._fleet = stack.enter_context(closing(Fleet(setting)))
             self._stack = stack.pop_all()
 
@@ -118,14 +118,15 @@ class World:
         server = Server(folder / "server.db", enclave, keepers, lambda: self._now, durable=False)
         self._server = stack.enter_context(closing(server))
 
-    def _caps(self, rho: float) -> budget.Caps:
+    def _terms(self, rho: float) -> dict[str, Any]:
         asked, default = budget.to_units(rho), budget.Caps()
-        if asked > default.instance:
-            self.warnings.append(
-                f"Real devices would refuse this budget: it needs ρ = {rho:.3g}, and their default "
-                f"cap is ρ = {budget.to_rho(default.instance):g} for one model."
-            )
-        return budget.Caps(max(asked, default.instance), max(asked, default.business))
+        if asked <= default.instance:
+            return {}
+        self.warnings.append(
+            f"Real devices would refuse this budget: it needs ρ = {rho:.3g}, and their default "
+            f"cap is ρ = {budget.to_rho(default.instance):g} for one model."
+        )
+        return {"caps": {"instance": rho, "business": max(rho, budget.to_rho(default.business))}}
 
     def publish(self, manifest: Manifest, files: Mapping[str, bytes]) -> bytes:
         """Sign the files as the app's next version, and return the bundle."""
@@ -146,10 +147,12 @@ class World:
         return Mirror(self._trust, app.business, app.version, self._newest, offers)
 
     def aggregate(
-        self, people: People, task: str, layout: Layout, sigma: int, public: bytes, last: bool
+        self, people: People, task: str, public: bytes, last: bool
     ) -> NDArray[np.float64]:
         """Run one round, and return the noised sum in the app's units."""
         self._now += _DAY
+        declared = self._app.head.manifest.tasks[task]
+        layout, sigma = declared.layout, declared.sigma
         descriptor = rounds.Descriptor(
             *(self._app.business, self._app.name, task, "simulation", len(self.seen), layout),
             *(sigma, 1, self._now + _DAY, digest(public), self._trust.quorum),
@@ -202,6 +205,14 @@ class World:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+
+def ask(device: Device, app: str, params: object) -> Any:
+    """The app's answer. In a simulation a fallback would spoil the figures, so it is an error."""
+    result = device.request(app, params)
+    if result.error:
+        raise result.error
+    return result.value
 
 
 def calibrate(size: int, slots: int | None, clip: float, rho: float) -> tuple[Layout, int]:
