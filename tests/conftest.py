@@ -14,6 +14,18 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_user_folders(tmp_path_factory):
+    """No test, nor any command that it starts, may touch the real user's keys or settings."""
+    home = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        for kind in "CONFIG", "DATA", "STATE", "CACHE":
+            patch.setenv(f"XDG_{kind}_HOME", str(home / kind.lower()))
+        patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+        yield
+
+
 @pytest.fixture(scope="session")
 def app_sandbox():
     with harness.new_sandbox() as sandbox:

@@ -16,8 +16,10 @@ from homebody.core.calls import Event
 from homebody.core.errors import Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.core.keys import Signed, Signer, verify
-from homebody.core.manifest import Manifest, Task
+from homebody.core.manifest import Manifest, Reads, Task
 from homebody.device.device import Device
+from homebody.device.home import Home
+from homebody.device.ledger import Booking
 from homebody.device.machine import RUNTIME, Clock, Machine
 from homebody.device.shelf import Shelf
 from homebody.enclave import Enclave, SimulatedPlatform
@@ -29,10 +31,15 @@ APP = "shop"
 LAYOUT = Layout(size=4, slots=None, clip=1.0, bound=1000)
 # Under LAYOUT, a round at each of these costs ρ = 0.5, ρ = 0.125, and more than any default cap.
 HALF, EIGHTH, FAINT = 1000, 2000, 1
-ROOMY = budget.Caps(2**62, 2**62)
+ROOMY = {"instance": 1e6, "business": 1e6}
+SECONDS = 10  # for any callback: the most that the default quota allows
+# A manifest fixes each task's noise, so every app declares its one function at each of these.
+_TASKS = {EIGHTH: "count", HALF: "count-half", FAINT: "count-faint"}
+_CALLBACKS = ("on_download", "on_request", "on_render", "on_event")
 
 _SOURCE = """\
 import os, sys, time
+from homebody import sdk
 
 def count(ctx):
     items = [event.item for event in ctx.events()]
@@ -56,6 +63,11 @@ def refusal(action, *arguments):
 
 def reasons(synced):
     return [each.reason for each in synced.refused]
+
+
+def stranger():
+    """Another business."""
+    return Signer(os.urandom(32))
 
 
 def unreachable(*_):
@@ -122,31 +134,64 @@ class _WorstCaseSandbox:
 class Phone:
     """A durable device that is opened afresh for each action, so every action follows a restart."""
 
-    def __init__(self, deployment, home, caps):
-        self._deployment, self.home, self.caps = deployment, home, caps or budget.Caps()
+    def __init__(self, deployment, home):
+        home.mkdir()
+        self._deployment, self.home = deployment, home
         self.key, self.clock, self.trust = os.urandom(32), FakeClock(), deployment.trust
         self.link = Link(deployment, self.clock)
         self.calls, self.before_call, self.failures = 0, lambda: None, []
 
-    def open(self):
+    def _open_home(self):
         sandbox = _WorstCaseSandbox(self._deployment.sandbox, self)
         shelf = Shelf(self.home / "shelf")
         machine = Machine(
             sandbox, shelf, self.clock, durable=True, on_zero_report=self.failures.append
         )
-        return Device(self.home, self.key, machine, self.caps)
+        return Home(self.home, self.key, machine)
+
+    def open(self):
+        return Device(self._open_home())
 
     def install(self, data):
         with self.open() as device:
             device.install(data)
 
+    def set(self, business=None, **choices):
+        with self.open() as device:
+            device.owner.set(business, **choices)
+
+    def declare(self, **facts):
+        with self.open() as device:
+            device.owner.declare(facts)
+
     def record(self, *items, app=APP, **fields):
         with self.open() as device:
-            device.record(app, [Event(item, **fields) for item in items])
+            return device.record(app, [Event(item, **fields) for item in items])
 
-    def request(self, app=APP):
+    def result(self, app=APP, params=None):
         with self.open() as device:
-            return device.request(app)
+            return device.request(app, params)
+
+    def request(self, app=APP, params=None):
+        """The value of a request that must succeed."""
+        result = self.result(app, params)
+        assert result.error is None
+        return result.value
+
+    def audit(self):
+        with self.open() as device:
+            return list(device.owner.audit())
+
+    def held(self, app=APP):
+        """What the owner's export shows of an app, with its business's inferred facts."""
+        with self.open() as device:
+            businesses = device.owner.export()["businesses"]
+        return next(b | a for b in businesses for a in b["apps"] if a["name"] == app)
+
+    def on_disk(self):
+        """Every name and byte under the home."""
+        paths = sorted(self.home.rglob("*"))
+        return b"".join(bytes(p) + (p.read_bytes() if p.is_file() else b"") for p in paths)
 
     def sync(self):
         with self.open() as device:
@@ -155,10 +200,12 @@ class Phone:
     def pay(self, offered):
         """Only the debits. Returns "paid", "paid-before" or a refusal's reason for each round."""
         outcomes, now = [], self.clock.now()
-        with self.open() as device:
+        with closing(self._open_home()) as home:
+            terms = home.registry.terms(self._deployment.business.public)
+            caps, seconds = terms.caps.in_units(), terms.quotas.daily_seconds
             for round_ in offered:
                 try:
-                    paid = device.ledger.pay(round_, self.caps, now, now)
+                    paid = home.ledger.pay(Booking(round_, "train", 0, now), caps, seconds, now)
                     outcomes.append("paid" if paid else "paid-before")
                 except Refused as error:
                     outcomes.append(error.reason)
@@ -166,8 +213,8 @@ class Phone:
 
     @property
     def spent(self):
-        with self.open() as device:
-            return budget.to_rho(device.ledger.spent(self._deployment.business.public))
+        with closing(self._open_home()) as home:
+            return budget.to_rho(home.ledger.spent(self._deployment.business.public))
 
     @property
     def ledger_file(self):
@@ -212,23 +259,56 @@ class Deployment:
     def _keep(self, party):
         return self._running.enter_context(closing(party))
 
-    def app(self, body="return [1, 0, 0, 0]", version=1, name=APP, seconds=20, signer=None):
-        """A signed app. `body` is its one task, in which `items` are the user's."""
+    def app(
+        self,
+        body="return [1, 0, 0, 0]",
+        version=1,
+        name=APP,
+        seconds=SECONDS,
+        signer=None,
+        *,
+        code="",
+        content=None,
+        layout=LAYOUT,
+        reads=None,
+        deadline=SECONDS,
+        **fields,
+    ):
+        """A signed app. `body` is its task, in which `items` are the user's.
+
+        `code` adds or replaces callbacks, `reads` adds to its reading events, `seconds` is for the
+        task and `deadline` for a request. Other `fields` go into the manifest.
+        """
         source = _SOURCE.format(body=textwrap.indent(body, "    "), version=version)
-        manifest = Manifest(name, version, {"count": Task("count", seconds)})
-        return bundle.pack(manifest, {"app.py": source.encode()}, signer or self.business)
+        source += textwrap.dedent(code)
+        manifest = Manifest(
+            name,
+            version,
+            reads=Reads(**{"events": "To count them"} | (reads or {})),
+            callbacks=tuple(each for each in _CALLBACKS if f"def {each}(" in source),
+            seconds=deadline,
+            tasks={n: Task("count", layout, sigma, seconds=seconds) for sigma, n in _TASKS.items()},
+            **fields,
+        )
+        files = {f"content/{file}": data for file, data in (content or {}).items()}
+        return bundle.pack(manifest, {"app.py": source.encode(), **files}, signer or self.business)
 
     def phone(self, *items, app=None, caps=None):
-        phone = Phone(self, self.folder / f"phone-{next(self._numbers)}", caps)
-        phone.install(app or self.app())
-        phone.record(*items)
+        """`caps` are in ρ, as the owner sets them."""
+        phone = Phone(self, self.folder / f"phone-{next(self._numbers)}")
+        with phone.open() as device:
+            if caps:
+                device.owner.set(caps=caps)
+            name = device.install(app or self.app())
+            if items:
+                device.record(name, map(Event, items))
         return phone
 
     def descriptor(self, **changes):
         usual = rounds.Descriptor(
             business=self.business.public,
             app=APP,
-            task="count",
+            task=_TASKS.get(changes.get("sigma"), _TASKS[EIGHTH]),
             instance="model",
             number=next(self._numbers),
             layout=LAYOUT,

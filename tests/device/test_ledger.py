@@ -2,9 +2,9 @@ import multiprocessing
 from collections import Counter
 
 import pytest
-from harness import DAY, HALF, START, reasons, unreachable
+from harness import APP, DAY, HALF, START, reasons, unreachable
 
-from homebody.core.budget import UNIT, WINDOW, Caps
+from homebody.core.budget import WINDOW
 from homebody.core.errors import MachineError
 
 
@@ -97,7 +97,7 @@ def test_a_device_killed_after_paying_gets_no_refund_and_still_reports(world):
 
 
 def test_32_processes_race_for_the_last_of_the_budget(world):
-    phone = world.phone(caps=Caps(UNIT // 4, UNIT))
+    phone = world.phone(caps={"instance": 0.25, "business": 1})
     first, *rest = world.lookalikes([{}] * 33)
     assert phone.pay([first]) == ["paid"]
     world.close()
@@ -127,8 +127,9 @@ def test_1000_instance_names_stop_at_the_business_ceiling(world):
 @pytest.mark.parametrize("version", [1, 2])
 def test_reinstalling_refills_nothing(world, version):
     phone = exhausted(world)
-    for store in phone.home.glob("*.store*"):
-        store.unlink()
+    with phone.open() as device:
+        device.owner.erase(APP)
+        device.uninstall(APP)
     phone.install(world.app(version=version))
     world.start()
     assert (reasons(phone.sync()), phone.spent) == (["over-budget"], 1)

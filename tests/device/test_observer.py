@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from harness import FAINT, ROOMY, START, cells, unreachable
+from harness import FAINT, ROOMY, SECONDS, START, cells, unreachable
 
 from homebody.core.errors import MachineError
 from homebody.core.keys import Signer
@@ -31,7 +31,7 @@ def observed(phone):
 
 @pytest.mark.parametrize("act", ACTS)
 def test_a_secret_bit_changes_no_request_size_time_or_charge(world, act):
-    app = world.app(on_secret(ACTS[act]), seconds=1 if act == "sleeps" else 20)
+    app = world.app(on_secret(ACTS[act]), seconds=1 if act == "sleeps" else SECONDS)
     phones = [world.phone(item, app=app, caps=ROOMY) for item in ("secret", "plain")]
     for _ in range(2):
         round_ = world.start(sigma=FAINT)
@@ -44,9 +44,9 @@ def test_a_secret_bit_changes_no_request_size_time_or_charge(world, act):
 
 
 def test_a_slow_task_cannot_decide_whether_an_urgent_round_is_sent(world):
-    app = world.app(on_secret("raise ValueError"), seconds=20)
+    app = world.app(on_secret("raise ValueError"), seconds=SECONDS)
     phones = [world.phone(item, app=app) for item in ("secret", "plain")]
-    world.start(), world.start(deadline=START + 30)
+    world.start(), world.start(deadline=START + SECONDS * 3 // 2)
     for phone in phones:
         phone.sync()
     assert observed(phones[0]) == observed(phones[1])

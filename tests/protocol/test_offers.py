@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from harness import LAYOUT, START, batch_of, reasons, refusal, report
+from harness import EIGHTH, LAYOUT, START, batch_of, reasons, refusal, report
 from msgspec.structs import force_setattr, replace
 
 from homebody.core import rounds
@@ -28,9 +28,9 @@ CHANGES = {
 }
 
 
-def turned_down(world, offer):
+def turned_down(world, offer, app=None):
     """The reason for which a device refuses the offer, having spent and sent nothing."""
-    phone = world.phone("a")
+    phone = world.phone("a", app=app)
     phone.link.serve_offers = lambda *_: [encode(offer)]
     (reason,) = reasons(phone.sync())
     assert (phone.link.uploads, phone.calls, phone.spent) == ([], 0, 0)
@@ -102,12 +102,15 @@ def test_an_input_aimed_at_one_device_gets_no_report(world):
         ({"business": bytes(32)}, "unknown-task"),
         ({"deadline": START + 1}, "round-closed"),
         ({"layout": replace(LAYOUT, size=2**25, bound=2**15)}, "too-large"),
+        ({"sigma": EIGHTH + 1}, "undeclared"),
+        ({"layout": replace(LAYOUT, clip=2.0)}, "undeclared"),
     ],
 )
 def test_a_genuine_round_that_does_not_fit_costs_nothing(world, changes, reason):
     key = world.enclave.make_key(encode(world.descriptor(**changes)))
     offer = rounds.Offer(key, tuple(each.endorse(key) for each in world.coordinators), b"")
-    assert turned_down(world, offer) == reason
+    app = world.app(**changes) if reason == "too-large" else None
+    assert turned_down(world, offer, app) == reason
 
 
 def test_a_charge_too_large_to_count_gets_no_key(world):
