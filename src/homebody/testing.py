@@ -1,1 +1,48 @@
-"""Pytest fixtures for app authors."""
+"""Pytest fixtures for app authors. See docs/apps.md.
+
+Pytest loads this module in every project, so the fixtures import their work when first used.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from homebody.author.trial import Trial
+    from homebody.sandbox import Sandbox
+
+
+@pytest.fixture(scope="session")
+def _homebody_sandbox() -> Iterator["Sandbox"]:
+    from homebody.device.machine import RUNTIME
+    from homebody.sandbox import Sandbox
+
+    with Sandbox(RUNTIME) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def install_app(_homebody_sandbox: "Sandbox") -> Iterator[Callable[[str | Path], "Trial"]]:
+    """A function that installs an app's folder on a new device."""
+    from homebody.author.trial import on_new_device
+
+    with ExitStack() as stack:
+
+        def install(folder: str | Path) -> "Trial":
+            trial = stack.enter_context(on_new_device(Path(folder), _homebody_sandbox))
+            trial.download()
+            return trial
+
+        yield install
+
+
+@pytest.fixture
+def app(request: pytest.FixtureRequest, install_app: Callable[[Path], "Trial"]) -> "Trial":
+    """The nearest app at or above the test's folder, installed on a new device."""
+    for folder in request.path.parents:
+        if (folder / "app.toml").is_file():
+            return install_app(folder)
+    pytest.fail(f"No app.toml is beside or above {request.path}. Use install_app(folder).", False)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from homebody.apps.recommender import training
+from homebody.author.tasks import calibrate
 from homebody.core import budget, bundle
 from homebody.core.errors import InputError
 from homebody.core.manifest import Manifest, Reads, Task
@@ -19,7 +20,7 @@ from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Log, read_catalogue, read_log
 from homebody.simulate.people import Users, hold_out
 from homebody.simulate.result import Privacy, Protection, Result
-from homebody.simulate.world import Progress, World, ask, calibrate
+from homebody.simulate.world import Progress, World, ask
 
 _APP = "recommender"
 _DEMO_USERS, _DEMO_ITEMS = 12_000, 300

@@ -1,6 +1,5 @@
 """All the parties of a deployment on one machine, with a fleet of devices."""
 
-import math
 import os
 import tempfile
 import time
@@ -15,9 +14,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from homebody.coordinator import Coordinator
-from homebody.core import budget, bundle, noise, rounds
+from homebody.core import budget, bundle, rounds
 from homebody.core.attestation import Attester
-from homebody.core.bounding import Layout
 from homebody.core.errors import InputError, MachineError
 from homebody.core.formats import decode, digest
 from homebody.core.keys import Signed, Signer, derive, verify
@@ -213,9 +211,3 @@ def ask(device: Device, app: str, params: object) -> Any:
     if result.error:
         raise result.error
     return result.value
-
-
-def calibrate(size: int, slots: int | None, clip: float, rho: float) -> tuple[Layout, int]:
-    """The finest 16-bit layout, and the least noise, that cost no more than `rho`."""
-    bound = max(1, min(2**15 - 1, int(noise.MAX_SIGMA * math.sqrt(rho))))
-    return Layout(size, slots, clip, bound), budget.sigma_for(bound, int(rho * budget.UNIT))

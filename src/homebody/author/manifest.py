@@ -1,0 +1,114 @@
+"""Turns app.toml and app.py into a manifest. The app's code is parsed here, and never run."""
+
+import ast
+import difflib
+import json
+import tomllib
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from msgspec import Meta, field, structs
+
+from homebody.author import fields
+from homebody.author.tasks import compile_task
+from homebody.core.errors import InputError
+from homebody.core.formats import Name, Record
+from homebody.core.manifest import BusinessKey, Callback, Line, Link, Manifest, Reads, Seconds
+
+_CALLBACKS: tuple[Callback, ...] = get_args(Callback)
+
+
+class _Written(Record, frozen=True):
+    name: Name
+    version: Annotated[int, Meta(ge=1, le=2**53)]
+    title: Line | None = None
+    reads: Reads = Reads()
+    category: Name = "general"
+    seconds: Seconds = 1.0
+    fallback: Any = None
+    fallback_html: str = ""
+    tasks: Annotated[dict[Name, Any], Meta(max_length=64)] = field(default_factory=dict)
+    links: Annotated[tuple[Link, ...], Meta(max_length=100_000)] = ()
+    partners: Annotated[tuple[BusinessKey, ...], Meta(max_length=64)] = ()
+
+
+def read_manifest(folder: Path, toml: bytes, files: Mapping[str, bytes]) -> Manifest:
+    """`folder` only names the files in messages."""
+    modules = {n: _parse(folder / n, data) for n, data in files.items() if "/" not in n}
+    names = set(_top_names(modules["app.py"], folder / "app.py", files))
+    callbacks = _callbacks(names, folder / "app.py")
+    text = _text(folder / "app.toml", toml)
+    try:
+        return _compile(tomllib.loads(text), callbacks, names)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{folder / 'app.toml'} is not valid TOML: {error}. Fix it.") from None
+    except InputError as error:
+        raise InputError(f"{folder / 'app.toml'}: {error}") from None
+
+
+def _compile(table: dict[str, Any], callbacks: tuple[Callback, ...], names: set[str]) -> Manifest:
+    if "callbacks" in table:
+        raise fields.fault("callbacks", "they are found in app.py. Remove this field.")
+    written = fields.read(table, _Written)
+    tasks = {name: compile_task(name, each) for name, each in written.tasks.items()}
+    for name, task in tasks.items():
+        if task.function not in names:
+            close = difflib.get_close_matches(task.function, names, n=1)
+            step = f"Did you mean {close[0]}?" if close else "Define it there."
+            raise fields.fault(f"tasks.{name}.function", f"app.py has no {task.function}. {step}")
+    try:
+        fallback = json.dumps(written.fallback, allow_nan=False, default=lambda t: t.isoformat())
+    except ValueError:
+        raise fields.fault("fallback", "JSON has no nan or inf. Use finite numbers.") from None
+    values = structs.asdict(written)
+    values.update(tasks=tasks, fallback=fallback.encode(), callbacks=callbacks)
+    return Manifest(**values)
+
+
+def _callbacks(names: set[str], path: Path) -> tuple[Callback, ...]:
+    absent = [each for each in _CALLBACKS if each not in names]
+    for name in sorted(names.difference(_CALLBACKS)):
+        close = difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.85)
+        if close and name.lower().startswith("on"):
+            raise InputError(f"{path}: {name} would never be called. Did you mean {close[0]}?")
+    return tuple(each for each in _CALLBACKS if each in names)
+
+
+def _top_names(node: ast.AST, path: Path, files: Mapping[str, bytes]) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        match child:
+            case ast.AsyncFunctionDef(name=name) if name in _CALLBACKS:
+                raise InputError(f"{path}, line {child.lineno}: {name} is async. Use a plain def.")
+            case ast.ImportFrom(module, [ast.alias("*")]) if f"{module}.py" in files:
+                raise InputError(
+                    f"{path}, line {child.lineno}: `import *` hides callbacks. Import them by name."
+                )
+            case ast.FunctionDef(name=name) | ast.Name(name, ast.Store()):
+                yield name
+            case ast.alias(name, other):
+                yield other or name
+            case ast.ClassDef() | ast.AsyncFunctionDef() | ast.Lambda() | ast.comprehension():
+                pass
+            case _:
+                yield from _top_names(child, path, files)
+
+
+def _parse(path: Path, data: bytes) -> ast.Module:
+    source = _text(path, data)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source, path, "exec", dont_inherit=True)  # finds faults that parsing doesn't
+            return ast.parse(source)
+    except SyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno or 1}: {error.msg}. Fix it.") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"{path} is not usable Python: {error}. Fix it.") from None
+
+
+def _text(path: Path, data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

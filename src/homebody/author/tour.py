@@ -1,0 +1,144 @@
+"""Runs each of an app's callbacks, and notes what it could read and what would leave."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from homebody.author.trial import CallbackFailed, Trial
+from homebody.core import budget, calls
+from homebody.core.calls import Event
+from homebody.core.errors import Refused
+from homebody.core.keys import SEAL_OVERHEAD
+from homebody.device import clearance
+from homebody.device.answers import Answers
+from homebody.device.owner import DELTA
+from homebody.sdk import Context
+
+REPLAYED = 50  # the newest events, which go through on_event; older ones are only recorded
+
+
+@dataclass
+class Tour:
+    app: str
+    version: int
+    result: Any = None
+    html: str = ""
+    could_read: dict[str, Any] = field(default_factory=dict)
+    decisions: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    would_leave: dict[str, dict[str, Any]] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def going_on(self) -> Iterator[None]:
+        try:
+            yield
+        except CallbackFailed as failure:
+            self.failures.append(str(failure))
+
+
+def take(trial: Trial, events: Sequence[Event], params: object) -> Tour:
+    home, app, manifest = trial.home, trial.app, trial.app.head.manifest
+    tour = Tour(app.name, app.version)
+    if home.registry.find(app.name) != app:
+        tour.notes.append("This code ran without being installed. Raise version to install it.")
+    with tour.going_on():
+        trial.download()
+    if events and not manifest.reads.events:
+        tour.notes.append("No event was recorded: app.toml has no events under [reads].")
+    elif fresh := _unrecorded(trial, events):
+        _replay(trial, fresh, tour)
+    tour.could_read = _readable(trial)
+    if "on_request" in manifest.callbacks:
+        with tour.going_on():
+            result = trial.request(params)
+            tour.result, tour.html = result.value, result.html
+    else:
+        tour.notes.append("There is no result: app.py has no on_request.")
+    for stage in manifest.callbacks:
+        tour.decisions[stage] = _decisions(clearance.clear(home, app, stage))
+    for task in manifest.tasks:
+        tour.decisions[f"task {task}"] = _decisions(clearance.clear(home, app, "task", task))
+        tour.would_leave[task] = _report(trial, task, tour)
+    return tour
+
+
+def _replay(trial: Trial, events: list[Event], tour: Tour) -> None:
+    told = REPLAYED if "on_event" in trial.app.head.manifest.callbacks else 0
+    split = max(0, len(events) - told)
+    if split:
+        trial.record(*events[:split])
+    if split and told:
+        tour.notes.append(f"All events were recorded, and the last {told} went through on_event.")
+    rest = iter(events[split:])
+    with tour.going_on():
+        for event in rest:
+            trial.report(event)
+    if untold := list(rest):  # one traceback is enough
+        trial.record(*untold)
+
+
+def _unrecorded(trial: Trial, events: Sequence[Event]) -> list[Event]:
+    """So that running again on a lasting device doesn't repeat its history."""
+    rows = list(trial.home.store(trial.app.business).rows(trial.app.name))
+    held: Counter[tuple[object, ...]] = Counter()
+    for item, kind, when, data, _ in rows:
+        held.update([(item, kind, when, data), (item, kind, None, data)])
+    fresh = []
+    for event in events:
+        key = event.item, event.kind, event.time, msgspec.json.encode(event.data)
+        held[key] -= 1
+        if held[key] < 0:
+            fresh.append(event)
+    return fresh
+
+
+def _readable(trial: Trial) -> dict[str, Any]:
+    """Asked as a callback would ask, so it shows only what policy lets through."""
+    home, app = trial.home, trial.app
+    cleared = clearance.clear(home, app, "on_request")
+    files = home.machine.shelf.program(app.signed).files
+    with ExitStack() as held:
+        answers = Answers(home, cleared, held, time.monotonic() + 10)
+        ctx = Context(calls.Call("on_request", "", 0, home.now()), answers)
+        return {
+            "events": len(ctx.events()) if app.head.manifest.reads.events else 0,
+            "facts": {name: msgspec.structs.asdict(fact) for name, fact in ctx.facts().items()},
+            "signals": ctx.signals(),
+            "store_keys": len(ctx.store.keys()),
+            "content_files": sum(name.startswith("content/") for name in files),
+        }
+
+
+def _decisions(cleared: clearance.Clearance) -> list[dict[str, Any]]:
+    return [decision._asdict() for decision in cleared.decisions]
+
+
+def _report(trial: Trial, name: str, tour: Tour) -> dict[str, Any]:
+    task, cells = trial.app.head.manifest.tasks[name], {}
+    cost = budget.gaussian_cost(task.layout.bound, task.sigma)
+    try:
+        budget.admit(cost, 0, 0, trial.home.registry.terms(trial.app.business).caps.in_units())
+    except Refused as refusal:
+        tour.notes.append(f"This device would refuse every round of {name}. {refusal}")
+    try:
+        with tour.going_on():  # a real device would send zeros
+            vector = trial.contribution(name)
+            cells = {int(cell): float(vector[cell]) for cell in vector.nonzero()[0]}
+    except Refused as refusal:
+        return {"refused": str(refusal)}
+    return {
+        "cells": cells,
+        "size": task.layout.size,
+        "clip": task.layout.clip,
+        "report_bytes": task.layout.nbytes + SEAL_OVERHEAD,
+        "sigma": task.sigma * task.layout.unit,
+        "rho": budget.to_rho(cost),
+        "epsilon": budget.epsilon_for(budget.to_rho(cost), DELTA),
+        "delta": DELTA,
+    }

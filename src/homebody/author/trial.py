@@ -1,0 +1,142 @@
+"""An app on one real device, for its author: failures raise, and tasks show what they'd send."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from homebody.author.folder import read_app
+from homebody.core import bounding, bundle
+from homebody.core.calls import Event
+from homebody.core.errors import HomebodyError, InputError, Refused
+from homebody.core.keys import Signer
+from homebody.device import clearance, runner, serving, updates
+from homebody.device.controls import DAY
+from homebody.device.device import Device, open_home
+from homebody.device.home import Home
+from homebody.device.machine import RUNTIME, Clock, Machine
+from homebody.device.serving import Result
+from homebody.device.shelf import Shelf
+from homebody.sandbox import AppFailure, Sandbox
+
+
+class CallbackFailed(HomebodyError):
+    """Its message is the app's own traceback, which may hold the user's data."""
+
+    def __init__(self, callback: str, error: HomebodyError) -> None:
+        text = str(error)
+        if isinstance(error, AppFailure) and error.detail:
+            text = error.detail if error.kind == "error" else f"{error}\n{error.detail}"
+        super().__init__(f"{callback} failed:\n{text.rstrip()}")
+
+
+class _MovableClock(Clock):
+    ahead = 0.0
+
+    def now(self) -> float:
+        return super().now() + self.ahead
+
+
+class Trial:
+    """Make one with `on_new_device` or `on_device`."""
+
+    def __init__(self, home: Home, app: bundle.App) -> None:
+        self.home, self.app = home, app
+        self.device = Device(home)
+        self.owner = self.device.owner
+        home.machine.check_can_run(app)
+        for stage in set(app.head.manifest.callbacks) - {"on_download", "on_event"}:
+            with suppress(AppFailure):  # the first call reports it
+                runner.warm(home, clearance.clear(home, app, stage))
+
+    def download(self) -> None:
+        """Run `on_download` as an update would."""
+        _check("on_download", serving.filter_download(self.home, self.app))
+
+    def record(self, *events: Event | str) -> int:
+        """Add to the log without telling the app. A string is a view of that item."""
+        return serving.record(self.home, self.app, _events(events))
+
+    def declare(self, facts: dict[str, Any]) -> None:
+        """State facts as the owner."""
+        self.owner.declare(facts)
+
+    def request(self, params: object = None) -> Result:
+        result = serving.request(self.home, self.app, params)
+        renders = "on_render" in self.app.head.manifest.callbacks
+        _check("on_request or on_render" if renders else "on_request", result.error)
+        return result
+
+    def report(self, *events: Event | str) -> None:
+        """Record each event and run `on_event`."""
+        for event in _events(events):
+            _check("on_event", serving.report(self.home, self.app, event))
+
+    def contribution(self, task: str, public: bytes = b"") -> NDArray[np.float64]:
+        """The task's vector after bounding, in the app's units. Nothing is paid or sent."""
+        tasks = self.app.head.manifest.tasks
+        if task not in tasks:
+            known = ", ".join(tasks) or "none"
+            raise InputError(f"{self.app.name} has no task {task!r} (tasks: {known}). Declare it.")
+        cleared, layout = clearance.clear(self.home, self.app, "task", task), tasks[task].layout
+        self.home.log("run", self.app, detail="task", decisions=cleared.decisions)
+        cleared.require_start()
+        try:
+            bounded = runner.contribute(self.home, cleared, task, public)
+        except (AppFailure, Refused) as error:
+            raise CallbackFailed(f"The task {task}", error) from None
+        total = np.zeros(layout.size, np.int64)
+        bounding.add_into(total, layout, bounded)
+        return total.astype(np.float64) * layout.clip / layout.bound
+
+    def advance(self, seconds: float = 0, *, days: float = 0) -> None:
+        """Move the device's clock forward."""
+        clock = self.home.machine.clock
+        if not isinstance(clock, _MovableClock):
+            raise InputError("A lasting device keeps real time. Use a new device.")
+        clock.ahead += seconds + days * DAY
+
+
+@contextmanager
+def on_new_device(folder: Path, sandbox: Sandbox | None = None) -> Iterator[Trial]:
+    """Both keys stay in memory, and the device is deleted afterwards."""
+    data = bundle.pack(*read_app(folder), Signer(os.urandom(32)))
+    with ExitStack() as stack:
+        place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="homebody-")))
+        sandbox = sandbox or stack.enter_context(Sandbox(RUNTIME))
+        machine = Machine(sandbox, Shelf(place / "shelf"), _MovableClock(), durable=False)
+        home = Home(place, os.urandom(32), machine)
+        stack.callback(home.close)
+        yield Trial(home, updates.install(home, data)[0])
+
+
+@contextmanager
+def on_device(data: bytes, place: Path) -> Iterator[Trial]:
+    """A bundle that is no newer than the installed one runs beside it, which stays installed."""
+    with ExitStack() as stack:
+        home = open_home(place, None)
+        stack.callback(home.close)
+        stack.callback(home.machine.sandbox.close)
+        try:
+            app = updates.install(home, data)[0]
+        except Refused as refusal:
+            if refusal.reason != "old-version":
+                raise
+            app, payload = bundle.unpack(data)
+            home.machine.shelf.put(app, payload)
+            stack.callback(updates.discard, home, app)
+        yield Trial(home, app)
+
+
+def _events(events: Iterable[Event | str]) -> list[Event]:
+    return [Event(each) if isinstance(each, str) else each for each in events]
+
+
+def _check(callback: str, error: HomebodyError | None) -> None:
+    if error is not None:
+        raise CallbackFailed(callback, error)

@@ -1,0 +1,104 @@
+import json as jsonlib
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from homebody.cli import _options as o
+from homebody.core.errors import InputError
+
+if TYPE_CHECKING:
+    from homebody.author.tour import Tour
+
+_SHOWN = 12  # cells of a vector
+
+
+def run(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The app's folder.")],
+    events: Annotated[
+        Path | None, Option(metavar="FILE", help="The user's events. By default, DIR/events.csv.")
+    ] = None,
+    home: Annotated[
+        Path | None, Option("--home", metavar="HOME", help="Use and keep the device here.")
+    ] = None,
+    key: Annotated[Path | None, Option(metavar="FILE", help="The business key for --home.")] = None,
+    params: Annotated[str, Option(metavar="JSON", help="The request's parameters.")] = "{}",
+    user: o.User = None,
+    item: o.Item = None,
+    time: o.Time = None,
+    encoding: o.Encoding = "utf-8",
+    json: o.Json = False,
+) -> None:
+    """Run an app on one device, and show what it could read and what would leave."""
+    import msgspec
+
+    from homebody.author import packing, tour, trial
+    from homebody.cli import _events, _output
+
+    try:
+        argument = msgspec.json.decode(params)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(f"""--params is not JSON ({error}). Write it as '{{"k": 3}}'.""") from None
+    if key and not home:
+        raise InputError("--key signs for a lasting device. Add --home, or leave --key out.")
+    if events is None and (folder / "events.csv").exists():
+        events = folder / "events.csv"
+    history = _events.read(events, encoding, user, item, time) if events else []
+    with (
+        trial.on_device(packing.sign(folder, key, _output.remark), home)
+        if home
+        else trial.on_new_device(folder)
+    ) as installed:
+        seen = tour.take(installed, history, argument)
+    if json:
+        _output.print_json(seen)
+    else:
+        print(_inert("\n".join(_lines(seen))), flush=True)
+    for text in *seen.notes, *seen.failures:
+        _output.remark(f"\n{_inert(text)}")
+    raise Exit(1 if seen.failures else 0)
+
+
+def _lines(seen: "Tour") -> list[str]:
+    lines = [f"{seen.app}, version {seen.version}, in the sandbox", "", "Result"]
+    lines.append(f"  {_json(seen.result)}")
+    if seen.html:
+        html = re.sub(r"(;base64,[\w+/]{16})[\w+/=]+", r"\1...", seen.html)
+        lines += ["", "Rendering", *(f"  {line}" for line in html.splitlines() if line.strip())]
+    lines += ["", "What the code could read"]
+    lines += [f"  {n.replace('_', ' ')}: {_json(value)}" for n, value in seen.could_read.items()]
+    lines += ["", "Policy decisions"]
+    for stage, decisions in seen.decisions.items():
+        acts: dict[str, list[str]] = {}
+        for each in decisions:
+            verdict = f"{'allowed' if each['allowed'] else 'DENIED'} by {each['rule']}"
+            acts.setdefault(verdict, []).append(each["act"])
+        lines += [f"  {stage}", *(f"    {why}: {', '.join(what)}" for why, what in acts.items())]
+    lines += ["", "What would leave (nothing was paid or sent)"]
+    for task, report in seen.would_leave.items():
+        lines += _report(task, report)
+    return lines if seen.would_leave else [*lines, "  Nothing: the app has no task."]
+
+
+def _report(task: str, it: dict[str, Any]) -> list[str]:
+    if "refused" in it:
+        return [f"  {task}: nothing. {it['refused']}"]
+    cells = [f"[{cell}] {value:.3g}" for cell, value in it["cells"].items()]
+    more = f" and {len(cells) - _SHOWN:,} more" if len(cells) > _SHOWN else ""
+    return [
+        f"  {task}: one encrypted report of {it['report_bytes']:,} bytes in each round",
+        f"    {it['size']:,} cells, clipped to norm {it['clip']:g}: "
+        f"{', '.join(cells[:_SHOWN]) or 'all zero'}{more}",
+        f"    summed over devices, with noise of σ = {it['sigma']:.3g} in each cell",
+        f"    at a cost of ρ = {it['rho']:.4g} (ε = {it['epsilon']:.3g} at δ = {it['delta']:g})",
+    ]
+
+
+def _json(value: object) -> str:
+    return jsonlib.dumps(value, ensure_ascii=False)
+
+
+def _inert(text: str) -> str:
+    """An app's text must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

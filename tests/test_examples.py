@@ -1,0 +1,32 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = sorted(path.parent for path in Path(__file__).parents[1].glob("examples/*/app.toml"))
+each_example = pytest.mark.parametrize("folder", EXAMPLES, ids=lambda folder: folder.name)
+
+
+def test_the_examples_are_found():
+    assert {"news", "offers"} <= {folder.name for folder in EXAMPLES}
+
+
+@each_example
+def test_an_example_passes_its_own_tests(folder):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    done = subprocess.run([*command, "."], cwd=folder, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@each_example
+def test_an_example_imports_only_the_sdk(folder):
+    modules = set()
+    for path in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                modules.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                modules.add(node.module or "")
+    assert {name for name in modules if name.split(".")[0] == "homebody"} == {"homebody.sdk"}
