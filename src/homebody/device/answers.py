@@ -69,6 +69,9 @@ class Answers:
         except _Denied as denial:
             return calls.DENIAL + msgspec.msgpack.encode(str(denial))
 
+    def has_writes(self) -> bool:
+        return bool(self._writes)
+
     def save(self) -> None:
         for (origin, name), (value, ttl) in self._writes.items():
             self.store.put(origin, self._app.name if origin == "store" else "", {name: value}, ttl)

@@ -45,7 +45,7 @@ class _State(Message, frozen=True):
     FORMAT = "audit-state/1"
     size: int
     peaks: tuple[bytes, ...]
-    head: Signed
+    head: Signed | None  # None only until the transaction commits
 
 
 class Audit:
@@ -59,15 +59,19 @@ class Audit:
             size, peaks = (state.size, state.peaks) if state else (0, ())
             self._db.run("insert into audit values (?, ?)", size, data)
             peaks = merkle.extend(peaks, size, merkle.leaf_hash(data))
-            head = self._signer.sign(Head(size + 1, merkle.root(peaks)))
-            self._registry.set("audit", "", encode(_State(size + 1, peaks, head)))
+            self._registry.set("audit", "", encode(_State(size + 1, peaks, None)))
+            self._db.before_commit.add(self._sign)
 
     def entries(self) -> Iterator[Entry]:
         return (decode(data, Entry) for data in self._stored())
 
     def head(self) -> bytes | None:
         """The signed head. Keep a copy elsewhere to detect a rewrite later."""
-        return None if (state := self._state()) is None else encode(state.head)
+        with self._db.transaction():
+            if self._sign in self._db.before_commit:
+                self._sign()
+            state = self._state()
+        return encode(state.head) if state and state.head else None
 
     def verify(self, earlier: bytes | None = None) -> int:
         """The number of entries, if they match the signed head and begin as `earlier` says."""
@@ -83,6 +87,11 @@ class Audit:
                 if merkle.tree_root(leaves) != head.root:
                     raise _broken("an entry was altered or moved")
         return count
+
+    def _sign(self) -> None:
+        if (state := self._state()) and state.head is None:
+            head = self._signer.sign(Head(state.size, merkle.root(state.peaks)))
+            self._registry.set("audit", "", encode(_State(state.size, state.peaks, head)))
 
     @functools.cached_property
     def _signer(self) -> Signer:

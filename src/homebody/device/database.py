@@ -1,12 +1,13 @@
 """An encrypted, versioned SQLite file.
 
 Guarantees: a transaction is whole or absent; a file that can't be read, or that a newer version
-wrote, is refused and left as it is. Threads and processes may share a file.
+wrote, is refused and left as it is. Threads and processes may share a durable file. Any other has
+one user, and commits once, on closing.
 The caller owes a key of 32 random bytes.
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,19 @@ _PAGE = 2048
 _DURABLE = "pragma journal_mode = wal; pragma synchronous = full;"
 _SIMULATED = (
     "pragma synchronous = off; pragma journal_mode = memory; pragma locking_mode = exclusive;"
+    "begin immediate;"
 )
 
 
 class Database:
     def __init__(self, path: Path, key: bytes, schema: Sequence[str], durable: bool) -> None:
         """An empty `schema` means that the file must exist already."""
-        self.path = path
+        self.path, self.durable = path, durable
+        self.before_commit = set[Callable[[], None]]()  # add to it only inside a transaction
+        self.known: dict[Any, Any] = {}  # for callers to remember rows; a rollback empties it
+        self._version_known = 0
         self._lock = threading.RLock()
+        self._inside, self._uncommitted = False, not durable
         if not schema and not path.exists():
             raise self._missing()
         try:
@@ -53,12 +59,23 @@ class Database:
             raise MachineError(f"A newer Homebody wrote {self.path}. Upgrade to open it.")
         if version == 0 and not schema:
             raise self._missing()
+        if self.path.stat().st_size % _PAGE:  # cut short, which SQLite overlooks within a page
+            raise self.damaged()
         self._script(_DURABLE if durable else _SIMULATED)
         if version == 0:
             with self.transaction():
                 if self.value("pragma user_version") == 0:  # another process may have been first
                     for statement in (*schema, f"pragma user_version = {VERSION}"):
                         self.run(statement)
+
+    def check_pages(self) -> None:
+        """SQLCipher reads the damaged last page of a long value as zeros, with no error."""
+        for _ in range(2):
+            with self.transaction():
+                if not (faults := self.run("pragma cipher_integrity_check")):
+                    return
+            self.settle()  # the fault may be a checkpoint that is running, or was cut short
+        raise self._explain(Exception(faults[0][0]))
 
     def run(self, sql: str, *parameters: object) -> list[Any]:
         with self._lock:
@@ -102,30 +119,71 @@ class Database:
     def transaction(self) -> Iterator[None]:
         """Excludes every other writer. An inner transaction joins the outer one."""
         with self._lock:
-            if self._db.in_transaction:
+            if self._inside:
                 yield
                 return
-            self.run("begin immediate")
+            self.run("begin immediate" if self.durable else "savepoint step")
+            self._inside = True
             try:
                 yield
-                self.run("commit")
-            finally:
+                if self.durable:
+                    self._commit()
+                else:
+                    self.run("release step")
+            except BaseException:
+                self.known.clear()
                 if self._db.in_transaction:
-                    self.run("rollback")
+                    self.run("rollback" if self.durable else "rollback to step")
+                raise
+            finally:
+                self._inside = False
+
+    @contextmanager
+    def unflushed(self) -> Iterator[None]:
+        """Commits made here outlive the process. A power cut may undo them, each as a whole."""
+        with self._lock:
+            if not self.durable:
+                yield
+                return
+            self.run("pragma synchronous = normal")
+            try:
+                yield
+            finally:
+                self.run("pragma synchronous = full")
+
+    @contextmanager
+    def remembering(self) -> Iterator[dict[Any, Any]]:
+        """`known`, for one thread at a time, and emptied if another connection has written."""
+        with self._lock:
+            if (version := self.value("pragma data_version")) != self._version_known:
+                self._version_known = version
+                self.known.clear()
+            yield self.known
 
     def settle(self) -> None:
         """Move the write-ahead log into the main file, and drop the old pages that it holds."""
-        self.run("pragma wal_checkpoint(truncate)")
+        if self.durable:
+            self.run("pragma wal_checkpoint(truncate)")
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        with self._lock, closing(self._db):
+            if self._uncommitted:
+                self._uncommitted = False
+                self._commit()
+
+    def _commit(self) -> None:
+        while self.before_commit:
+            self.before_commit.pop()()
+        self.run("commit")
 
     def _script(self, sql: str) -> None:
         try:
             self._db.executescript(sql)
         except sqlcipher3.DatabaseError as error:
             raise self._explain(error) from error
+
+    def damaged(self) -> MachineError:
+        return MachineError(f"{self.path} is damaged. Nothing was changed. Put the file back.")
 
     def _missing(self) -> MachineError:
         return MachineError(

@@ -6,6 +6,7 @@ has used is never silently replaced by an empty one.
 
 import os
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,11 @@ class Home:
         used = any(name.endswith(".store") or name == "shelf" for name in os.listdir(folder))  # noqa: PTH208
         schema = () if used else (*ledger.SCHEMA, *registry.SCHEMA, *audit.SCHEMA)
         self.db = Database(folder / "ledger.db", key, schema, machine.durable)
+        if used and machine.durable:
+            with ExitStack() as on_failure:
+                on_failure.callback(self.db.close)
+                self.db.check_pages()
+                on_failure.pop_all()
         self.ledger = ledger.Ledger(self.db)
         self.registry = registry.Registry(self.db)
         self.audit = audit.Audit(self.db, self.registry, key)

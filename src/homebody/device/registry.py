@@ -42,11 +42,13 @@ class Registry:
     def install(self, app: bundle.App) -> None:
         query = "delete from registry where kind in ('app', 'removed') and name = ? returning value"
         with self._db.transaction():
+            self._db.known.clear()
             for (signed,) in self._db.run(query, app.name):
                 _check_update(bundle.verify_head(signed), app)
             self.set("app", app.name, app.signed)
 
     def remove(self, name: str) -> None:
+        self._db.known.clear()
         self._db.run("update registry set kind = 'removed' where kind = 'app' and name = ?", name)
 
     def count_download(self, business: bytes, size: int, terms: Terms, now: float) -> None:
@@ -68,16 +70,30 @@ class Registry:
         return _terms(self.get("controls") or _UNCHANGED, business)
 
     def get(self, kind: Kind, name: str | bytes = "") -> Any:
+        if not self._db.durable:
+            return self._known().get((kind, name))
         return self._db.value("select value from registry where kind = ? and name = ?", kind, name)
 
     def all(self, kind: Kind) -> dict[Any, Any]:
+        if not self._db.durable:
+            return {name: value for (of, name), value in self._known().items() if of == kind}
         return dict(self._db.run("select name, value from registry where kind = ?", kind))
 
     def set(self, kind: Kind, name: str | bytes, value: str | bytes) -> None:
         self._db.run("replace into registry values (?, ?, ?)", kind, name, value)
+        if self._db.known:
+            self._db.known[kind, name] = value
 
     def delete(self, kind: Kind, name: str | bytes) -> None:
         self._db.run("delete from registry where kind = ? and name = ?", kind, name)
+        self._db.known.clear()
+
+    def _known(self) -> dict[Any, Any]:
+        """Every row, read once. Only a file that nobody else can change may be read this way."""
+        if not self._db.known:
+            rows = self._db.run("select kind, name, value from registry")
+            self._db.known.update(((kind, name), value) for kind, name, value in rows)
+        return self._db.known
 
 
 @functools.lru_cache(maxsize=64)

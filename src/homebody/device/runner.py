@@ -6,7 +6,7 @@ The caller owes a clearance that is in the audit trail.
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import msgspec
 
@@ -49,7 +49,9 @@ def serve(
             call = _call(home, cleared, store, cleared.stage, argument=argument)
             limits = _limits(cleared.terms, deadline, int(cleared.terms.quotas.output_mb * MB))
             result = home.machine.sandbox.call(program(home, cleared), call, limits, answers)
-            with store.db.transaction():
+            # A request's own record and its time are not worth a wait for the disk.
+            flush = answers.has_writes() or cleared.stage == "on_download"
+            with nullcontext() if flush else store.db.unflushed(), store.db.transaction():
                 answers.save()
                 if keep:
                     keep(store, result)

@@ -28,6 +28,7 @@ Row = tuple[str, str, float, bytes, str]  # item, kind, time, JSON data and requ
 
 FOREVER = 1e18
 _PAGE_BYTES = 2 * MB
+_MOST_REMEMBERED = 20_000
 _HELD: dict[Origin, Held] = {"inferred": "inferred", "store": "store", "hidden": "store"}
 _LIVE = "origin = ? and app = ? and expires > ? and written > ?"
 
@@ -71,12 +72,21 @@ class Store:
         return int(self.db.value(query, stream, self._oldest_event))
 
     def seen(self, stream: str, items: Sequence[str]) -> list[str]:
-        rows = self.db.run(
-            "select value from json_each(?) where exists (select 1 from log indexed by by_item "
-            "where stream = ? and item = value and written > ?)",
-            *(json.dumps(items), stream, self._oldest_event),
-        )
-        return [item for (item,) in rows]
+        """A ranker asks about the same thousands each time, so those found are remembered."""
+        oldest = self._oldest_event
+        with self.db.remembering() as known:
+            written: dict[str, float] = known.setdefault(stream, {})
+            if unsure := [item for item in items if written.get(item, oldest) <= oldest]:
+                rows = self.db.run(
+                    "select value, (select max(written) from log indexed by by_item "
+                    "where stream = ? and item = value) from json_each(?)",
+                    *(stream, json.dumps(unsure)),
+                )
+                written.update(row for row in rows if row[1] is not None and row[1] > oldest)
+            found = [item for item in items if written.get(item, oldest) > oldest]
+            if len(written) > _MOST_REMEMBERED:
+                written.clear()
+        return found
 
     def latest(self, stream: str, item: str, joined: bool = False) -> Row | None:
         """The newest row about `item`; with `joined`, the newest that names a request."""
@@ -136,7 +146,11 @@ class Store:
             )
 
     def purge(self) -> None:
-        self.db.run("delete from log where written <= ?", self._oldest_event)
+        oldest = self._oldest_event
+        with self.db.remembering() as known:
+            self.db.run("delete from log where written <= ?", oldest)
+            for stream, written in known.items():
+                known[stream] = {item: at for item, at in written.items() if at > oldest}
         self.db.run(
             "delete from records where expires <= ?1 or origin = 'inferred' and written <= ?1 - ?2 "
             "or origin in ('store', 'hidden') and written <= ?1 - ?3",

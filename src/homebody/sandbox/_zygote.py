@@ -29,6 +29,7 @@ _PRELOAD = (
     *("ast", "base64", "bisect", "collections", "csv", "dataclasses", "datetime", "decimal"),
     *("enum", "functools", "hashlib", "heapq", "html", "itertools", "linecache", "math"),
     *("random", "re", "statistics", "string", "textwrap", "typing", "unicodedata"),
+    "encodings.utf_8_sig",
 )
 _CHANNEL = 3
 _AT_EXECFN = 31  # the address of a string at the very top of the stack

@@ -1,12 +1,13 @@
 """Loads an app inside the sandbox and turns the device's calls into its callbacks."""
 
+import functools
 import linecache
 import random
 import sys
 from collections.abc import Callable, Mapping
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -25,20 +26,34 @@ def load(files: Mapping[str, memoryview]) -> Callable[[bytes, Ask], bytes]:
             _content.loaded[name.removeprefix("content/")] = data
     sys.meta_path.insert(0, _Bundle(files))
     app = __import__("app")
+    _rehearse()
+    return functools.partial(_handle, app)
 
-    def handle(request: bytes, ask: Ask) -> bytes:
-        call = msgspec.msgpack.decode(request, type=calls.Call)
-        # A child inherits the zygote's random state, which would be the same in every call.
-        random.seed(call.seed)
-        np.random.seed(call.seed)
-        function, ctx = getattr(app, call.function), Context(call, ask)
-        if call.stage == "task":
-            return msgspec.msgpack.encode(_contribution(function(ctx)))
-        if call.stage == "on_event":
-            return to_json(function(ctx, *_joined(call.argument)))
-        return to_json(function(ctx, msgspec.json.decode(call.argument)))
 
-    return handle
+def _handle(app: object, request: bytes, ask: Ask) -> bytes:
+    call = msgspec.msgpack.decode(request, type=calls.Call)
+    # A child inherits the zygote's random state, which would be the same in every call.
+    random.seed(call.seed)
+    np.random.seed(call.seed)
+    function, ctx = getattr(app, call.function), Context(call, ask)
+    if call.stage == "task":
+        return msgspec.msgpack.encode(_contribution(function(ctx)))
+    if call.stage == "on_event":
+        return to_json(function(ctx, *_joined(call.argument)))
+    return to_json(function(ctx, msgspec.json.decode(call.argument)))
+
+
+def _rehearse() -> None:
+    """Serve a made-up request, without the app. A forked child copies each page that it first
+    touches, and this has it do so while nobody is waiting."""
+    call = calls.Call("on_request", "on_request", 0, 0.0)
+    page = calls.Page([(1, "item", "view", 0.0, b"{}", "")] * 200, more=False)
+    answers = (calls.ANSWER + msgspec.msgpack.encode(each) for each in (page, ["item"]))
+    app = SimpleNamespace(on_request=lambda ctx, _: [ctx.events(), ctx.seen(["item"])])
+    _handle(app, msgspec.msgpack.encode(call), lambda _: next(answers))
+
+
+_rehearse()  # In the zygote too, so that every child inherits the decoders.
 
 
 class _Bundle(MetaPathFinder, Loader):

@@ -4,11 +4,12 @@ Content: "catalogue" is a JSON list of item names. "model", present after traini
 (catalogue indices, most popular first) and, for a head of that order, `prior` and `weights`.
 """
 
-import json
+import functools
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load
@@ -20,9 +21,8 @@ PAIRED_ITEMS = 32  # and the most whose pairs it reports.
 DIAGONAL = 0.3  # Pairs are the scarce signal, so an item alone gets less of the norm.
 _RECENT_EVENTS = 200
 
-# Import runs ahead of the call, so parsing here keeps requests quick.
-_NAMES: list[str] = json.loads(bytes(content.get("catalogue", b"[]")))
-_INDEX = {name: index for index, name in enumerate(_NAMES)}
+# Import runs ahead of each call, so work here keeps a request quick, but delays the next.
+_NAMES = msgspec.json.decode(content.get("catalogue", b"[]"), type=list[str])
 _MODEL: dict[str, NDArray[Any]] = (
     load(bytes(content["model"]))
     if "model" in content
@@ -33,8 +33,7 @@ _MODEL: dict[str, NDArray[Any]] = (
     }
 )
 _HEAD = len(_MODEL["prior"])
-_RANKED = [_NAMES[index] for index in _MODEL["order"].tolist()]
-_ROW = {name: row for row, name in enumerate(_RANKED[:_HEAD])}
+_ROW = {_NAMES[index]: row for row, index in enumerate(_MODEL["order"][:_HEAD].tolist())}
 
 # In row-major order, the lower triangle for n items is a prefix of that for more.
 _HIGH, _LOW = np.tril_indices(PAIRED_ITEMS)
@@ -95,13 +94,21 @@ def _options(params: Mapping[str, Any]) -> tuple[int, set[str]]:
 def _recent_items(ctx: Context) -> list[int]:
     """Distinct catalogue indices, newest first."""
     names = dict.fromkeys(event.item for event in reversed(ctx.events(limit=_RECENT_EVENTS)))
-    return [_INDEX[name] for name in names if name in _INDEX]
+    index = _index()
+    return [index[name] for name in names if name in index]
+
+
+@functools.cache
+def _index() -> dict[str, int]:
+    return {name: index for index, name in enumerate(_NAMES)}
 
 
 def _ranking(history: Iterable[str]) -> Iterator[str]:
     """The whole catalogue, best first. Sums are integers, so every device breaks ties alike."""
     rows = [_ROW[name] for name in history if name in _ROW]
     scores = _MODEL["prior"] + _MODEL["weights"][rows].sum(axis=0, dtype=np.int32)
-    for row in np.argsort(-scores, kind="stable").tolist():
-        yield _RANKED[row]
-    yield from islice(_RANKED, _HEAD, None)
+    head, tail = _MODEL["order"][np.argsort(-scores, kind="stable")], _MODEL["order"][_HEAD:]
+    return map(_NAMES.__getitem__, chain(head.data, tail.data))
+
+
+next(_ranking(islice(_ROW, _RECENT_EVENTS)), None)  # A process's first ranking is its slowest.
