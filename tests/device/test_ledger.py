@@ -135,6 +135,48 @@ def test_reinstalling_refills_nothing(world, version):
     assert (reasons(phone.sync()), phone.spent) == (["over-budget"], 1)
 
 
+@pytest.mark.parametrize("action", ["erase one", "erase all", "expire", "consent", "child"])
+def test_erasing_expiry_and_toggling_consent_refill_nothing(world, action):
+    phone = exhausted(world)
+    with phone.open() as device:
+        if action.startswith("erase"):
+            device.owner.erase(APP if action == "erase one" else None)
+        elif action == "expire":
+            phone.clock.time = world.clock.time = START + 2 * DAY
+            device.owner.set(ttl_days={"events": 1, "inferred": 1, "store": 1})
+        for given in (False, True) if action == "consent" else ():
+            device.owner.set(consent=dict.fromkeys(("personalize", "train", "measure"), given))
+        for child in (True, False) if action == "child" else ():
+            device.owner.set_child(child)
+    assert phone.request()["items"] == (["a"] if action in ("consent", "child") else [])
+    world.start()
+    assert (reasons(phone.sync()), phone.spent) == (["over-budget"], 1)
+
+
+def test_a_ledger_that_is_missing_after_erasing_everything_is_not_started_anew(world):
+    phone = exhausted(world)
+    with phone.open() as device:
+        device.uninstall(APP), device.owner.erase()
+    assert not list(phone.home.glob("*.store*"))
+    phone.ledger_file.unlink()
+    for _ in range(2):
+        with pytest.raises(MachineError, match=r"ledger\.db is missing"):
+            phone.install(world.app())
+
+
+@pytest.mark.parametrize("action", ["consent", "erase"])
+def test_a_report_that_the_owner_withdraws_is_not_sent_or_refunded(world, action):
+    phone = world.phone("a")
+    world.start()
+    phone.link.serve_upload = unreachable
+    with pytest.raises(ConnectionError):
+        phone.sync()
+    with phone.open() as device:
+        device.owner.erase() if action == "erase" else device.owner.set(consent={"train": False})
+    phone.sync()
+    assert (len(phone.link.uploads), phone.spent) == (1, 0.125)
+
+
 def test_turning_the_clock_back_refills_nothing(world):
     phone = world.phone()
     offered = world.lookalikes({"instance": f"model-{n}", "sigma": HALF} for n in range(6))

@@ -11,7 +11,7 @@ from homebody.core.errors import HomebodyError, MachineError, Refused
 from homebody.core.rounds import Trust
 from homebody.device import clearance, runner, serving, signals, updates
 from homebody.device.controls import DAY
-from homebody.device.exchange import Exchange, Synced
+from homebody.device.exchange import MARGIN, Exchange, Synced
 from homebody.device.home import OWNER, Home
 from homebody.device.machine import RUNTIME, Link, Machine
 from homebody.device.owner import Owner
@@ -94,14 +94,14 @@ class Device:
         source = source or controls.server
         if source is not None:
             link = updates.FolderLink(Path(source)) if isinstance(source, str | Path) else source
-            for app in home.registry.apps():
-                self._update(link, app, outcome)
             try:
+                for app in home.registry.apps():
+                    self._update(link, app, outcome)
                 Exchange(home, link, trust or controls.trust, outcome).run(home.registry.apps())
             finally:
                 # How long these take depends on the user's data, so they follow the last upload.
                 for name in outcome.updated:
-                    self._welcome(home.registry.app(name))
+                    self._welcome_in_fixed_time(home.registry.app(name))
         home.tidy()
         return outcome
 
@@ -127,6 +127,16 @@ class Device:
 
     def _welcome(self, app: bundle.App) -> None:
         serving.filter_download(self._home, app)
+        self._warm(app)
+
+    def _welcome_in_fixed_time(self, app: bundle.App) -> None:
+        """Or a server could publish a filter, and read its running time off the next sync's."""
+        home, manifest = self._home, app.head.manifest
+        seconds = min(manifest.seconds, home.registry.terms(app.business).quotas.call_seconds)
+        end = home.now() + seconds + MARGIN
+        serving.filter_download(home, app)
+        if "on_download" in manifest.callbacks:
+            home.machine.clock.wait_until(end)
         self._warm(app)
 
     def _warm(self, app: bundle.App) -> None:

@@ -21,7 +21,7 @@ from homebody.device.machine import Link
 MAX_OFFERS = 64  # per app and sync
 MAX_REPORT = 64 * 2**20
 _START = 2.0  # seconds to start the sandbox
-_MARGIN = 0.5  # seconds to stop the sandbox and store a report
+MARGIN = 0.5  # seconds to stop the sandbox and store a report
 _BOUNDING_RATE = 5e6  # bytes of hostile output a second: several times slower than measured
 
 
@@ -161,4 +161,4 @@ def _declared(app: App, it: rounds.Descriptor) -> Task:
 
 def _slot(task: Task) -> float:
     """The time set aside for a round, from public facts alone."""
-    return task.seconds + _MARGIN + runner.output_limit(task.layout) / _BOUNDING_RATE
+    return task.seconds + MARGIN + runner.output_limit(task.layout) / _BOUNDING_RATE

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from homebody.core import calls
 from homebody.core.bundle import App
 from homebody.core.calls import Event
 from homebody.core.errors import HomebodyError, InputError, Refused
@@ -66,6 +65,9 @@ def request(home: Home, app: App, params: object, request_id: str = "") -> Resul
     argument = to_json({} if params is None else params, "A request's params", MAX_PARAMS)
     cleared = clearance.clear(home, app, "on_request")
     deadline, value = runner.deadline_for(cleared), None
+    renders = clearance.clear(home, app, "on_render") if "on_render" in manifest.callbacks else None
+    # Both are logged now, or the trail would show whether on_request failed on this user's data.
+    _log_runs(home, *filter(None, (cleared, renders)))
 
     def keep(store: Store, result: bytes) -> None:
         nonlocal value
@@ -75,8 +77,9 @@ def request(home: Home, app: App, params: object, request_id: str = "") -> Resul
             store.append(requests_of(app.name), [(request_id, "request", home.now(), data, "")])
 
     try:
-        result = _run(home, cleared, argument, deadline, keep)
-        return Result(request_id, value, _render(home, app, result, deadline))
+        result = runner.serve(home, cleared, argument, deadline, keep)
+        html = runner.serve(home, renders, result, deadline) if renders else b'""'
+        return Result(request_id, value, _clean(home, app, parse(msgspec.json, html, str)))
     except (AppFailure, Refused) as error:
         fallback = msgspec.json.decode(manifest.fallback)
         return Result(request_id, fallback, _clean(home, app, manifest.fallback_html), error)
@@ -122,30 +125,19 @@ def filter_download(home: Home, app: App) -> HomebodyError | None:
 def _attempt(
     home: Home, cleared: clearance.Clearance, argument: bytes, keep: runner.Keep | None = None
 ) -> HomebodyError | None:
+    deadline = runner.deadline_for(cleared)
+    _log_runs(home, cleared)
     try:
-        _run(home, cleared, argument, runner.deadline_for(cleared), keep)
+        runner.serve(home, cleared, argument, deadline, keep)
     except (AppFailure, Refused) as error:
         return error
     return None
 
 
-def _run(
-    home: Home,
-    cleared: clearance.Clearance,
-    argument: bytes,
-    deadline: float,
-    keep: runner.Keep | None = None,
-) -> bytes:
-    home.log("run", cleared.app, detail=cleared.stage, decisions=cleared.decisions)
-    return runner.serve(home, cleared, argument, deadline, keep)
-
-
-def _render(home: Home, app: App, result: bytes, deadline: float) -> str:
-    stage: calls.Stage = "on_render"
-    if stage not in app.head.manifest.callbacks:
-        return ""
-    html = _run(home, clearance.clear(home, app, stage), result, deadline)
-    return _clean(home, app, parse(msgspec.json, html, str))
+def _log_runs(home: Home, *runs: clearance.Clearance) -> None:
+    with home.db.transaction():
+        for cleared in runs:
+            home.log("run", cleared.app, detail=cleared.stage, decisions=cleared.decisions)
 
 
 def _clean(home: Home, app: App, html: str) -> str:

@@ -148,15 +148,22 @@ class Store:
     def purge(self) -> None:
         oldest = self._oldest_event
         with self.db.remembering() as known:
-            self.db.run("delete from log where written <= ?", oldest)
+            self._expire("delete from log where written <= ? returning written", oldest)
             for stream, written in known.items():
                 known[stream] = {item: at for item, at in written.items() if at > oldest}
-        self.db.run(
+        self._expire(
             "delete from records where expires <= ?1 or origin = 'inferred' and written <= ?1 - ?2 "
-            "or origin in ('store', 'hidden') and written <= ?1 - ?3",
+            "or origin in ('store', 'hidden') and written <= ?1 - ?3 returning expires",
             *(self._now, self._ttl("inferred"), self._ttl("store")),
         )
         self.db.settle()
+
+    def _expire(self, query: str, *parameters: object) -> None:
+        """SQLCipher reads a long row's last page as zeros, with no error, if it fails its check.
+        Such a row only looks expired."""
+        with self.db.transaction():
+            if (0,) in self.db.run(query, *parameters) and self.db.durable:
+                raise self.db.damaged()
 
     def _ttl(self, origin: Origin) -> float:
         held = _HELD.get(origin)
