@@ -14,19 +14,21 @@ from homebody.core.bundle import App
 from homebody.core.formats import digest
 from homebody.device import audit, ledger, registry, store
 from homebody.device.database import Database
+from homebody.device.disk import write_whole
 from homebody.device.machine import Machine
 
 OWNER = b""  # in place of a business: the store of the owner's own facts and signals
 
 _PURGE_SECONDS = 60
+_MARKS = ("shelf", "opened")
 
 
 class Home:
     def __init__(self, folder: Path, key: bytes, machine: Machine) -> None:
         self.folder, self.machine = folder, machine
-        # These appear only after the ledger, and the shelf is never removed. Beside them, an
+        # These appear only after the ledger, and the marks are never removed. Beside them, an
         # absent ledger was lost, and starting a new one would refill every budget.
-        used = any(name.endswith(".store") or name == "shelf" for name in os.listdir(folder))  # noqa: PTH208
+        used = any(name.endswith(".store") or name in _MARKS for name in os.listdir(folder))  # noqa: PTH208
         schema = () if used else (*ledger.SCHEMA, *registry.SCHEMA, *audit.SCHEMA)
         self.db = Database(folder / "ledger.db", key, schema, machine.durable)
         if used and machine.durable:
@@ -34,6 +36,8 @@ class Home:
                 on_failure.callback(self.db.close)
                 self.db.check_pages()
                 on_failure.pop_all()
+        elif machine.durable:  # the owner's settings may come before any app or data
+            write_whole(folder / "opened", b"")
         self.ledger = ledger.Ledger(self.db)
         self.registry = registry.Registry(self.db)
         self.audit = audit.Audit(self.db, self.registry, key)
