@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from homebody.cli import demo, doctor, recommend, simulate
+from homebody.cli import demo, device, doctor, new, pack, recommend, run, simulate
 from homebody.core.errors import HomebodyError, InputError
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app = typer.Typer(
 )
 for command in demo.demo, simulate.simulate, recommend.recommend, doctor.doctor:
     app.command()(command)
+for command in new.new, run.run, pack.pack:
+    app.command()(command)
+app.add_typer(device.app, name="device")
 
 
 def main() -> None:

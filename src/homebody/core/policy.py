@@ -6,6 +6,7 @@ The caller owes a true description of the situation, and acts only on what was a
 """
 
 import functools
+import json
 from collections.abc import Iterable
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple
@@ -64,7 +65,11 @@ class Decision(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def decide(situation: Situation, acts: tuple[Act, ...]) -> tuple[Decision, ...]:
-    return tuple(_decide(situation, act) for act in acts)
+    try:
+        rules = _parsed(situation.rules)
+    except ValueError:  # stored rules that no longer fit the schema may have forbidden anything
+        return tuple(Decision(act.label, False, "policy-error") for act in acts)
+    return tuple(_decide(situation, act, rules) for act in acts)
 
 
 def require(decisions: Iterable[Decision]) -> None:
@@ -85,10 +90,13 @@ def check_rules(text: str) -> str:
     if not result.validation_passed:
         cause = " ".join(result.errors[0].error.split())
         raise InputError(f"The policy is not valid: {cause}. See docs/policies.md for the schema.")
+    parsed = json.loads(cedarpy.policies_to_json_str(text))
+    if parsed["templates"] or not parsed["staticPolicies"]:
+        raise InputError("The policy is empty or a template, so it would do nothing. Write a rule.")
     return text
 
 
-def _decide(situation: Situation, act: Act) -> Decision:
+def _decide(situation: Situation, act: Act, policies: cedarpy.PolicySet) -> Decision:
     asker, owner = situation.business, act.owner or situation.business
     resource = {
         "kind": act.kind,
@@ -114,7 +122,7 @@ def _decide(situation: Situation, act: Act) -> Decision:
         },
     }
     entities.append(_entity("Resource", "it", resource))
-    result = cedarpy.is_authorized(request, _parsed(situation.rules), entities, _schema())
+    result = cedarpy.is_authorized(request, policies, entities, _schema())
     if result.diagnostics.errors:
         return Decision(act.label, False, "policy-error")
     names = result.diagnostics.id_annotations_by_reason

@@ -1,5 +1,7 @@
 """Describes all that a device holds, as JSON data for its owner."""
 
+from collections.abc import ValuesView
+from contextlib import suppress
 from typing import Any, get_args
 
 import msgspec
@@ -8,8 +10,12 @@ from homebody.core import budget
 from homebody.core.bundle import App
 from homebody.core.manifest import Signal
 from homebody.device import audit, clearance, signals
+from homebody.device.controls import Terms
 from homebody.device.home import OWNER, Home
 from homebody.device.store import FOREVER, Origin, Store, requests_of
+
+_MAX_DEPTH = 100
+_NESTED = (list, ValuesView)
 
 
 def businesses(home: Home) -> dict[bytes, list[App]]:
@@ -28,7 +34,9 @@ def describe(home: Home, whole: bool) -> dict[str, Any]:
         "format": "homebody/export/1",
         "child": controls.child,
         "server": controls.server,
+        "trust": msgspec.to_builtins(controls.trust),
         "policies": controls.policies,
+        "everyone": _terms(controls.terms(OWNER)),
         "declared": _records(own, "declared"),
         "signals": sensed | {n: each["value"] for n, each in _records(own, "collected").items()},
         "businesses": [_business(home, *each, whole) for each in businesses(home).items()],
@@ -52,14 +60,20 @@ def _business(home: Home, business: bytes, apps: list[App], whole: bool) -> dict
     terms, store = home.registry.terms(business), home.store(business)
     return {
         "business": business.hex(),
-        "consent": sorted(terms.business.consents),
-        "ttl_days": msgspec.to_builtins(terms.ttl_days),
-        "caps": msgspec.to_builtins(terms.caps),
-        "quotas": msgspec.to_builtins(terms.quotas),
+        **_terms(terms),
         "bytes": store.db.size(),
         "seconds_today": store.seconds_used(),
         "inferred": _records(store, "inferred"),
         "apps": [_app(home, store, app, whole) for app in apps],
+    }
+
+
+def _terms(terms: Terms) -> dict[str, Any]:
+    return {
+        "consent": sorted(terms.business.consents),
+        "ttl_days": msgspec.to_builtins(terms.ttl_days),
+        "caps": msgspec.to_builtins(terms.caps),
+        "quotas": msgspec.to_builtins(terms.quotas),
     }
 
 
@@ -96,7 +110,7 @@ def reads(home: Home, app: App) -> list[dict[str, Any]]:
 def _records(store: Store, origin: Origin, app: str = "") -> dict[str, dict[str, Any]]:
     return {
         name: {
-            "value": msgspec.json.decode(value),
+            "value": _value(value),
             "expires": None if expires >= FOREVER else expires,
         }
         for name, (value, expires) in store.all(origin, app).items()
@@ -109,9 +123,21 @@ def _log(store: Store, stream: str) -> list[dict[str, Any]]:
             "item": item,
             "kind": kind,
             "time": at,
-            "data": msgspec.json.decode(data),
+            "data": _value(data),
             "request": joined,
         }
         for item, kind, at, data, joined in store.rows(stream)
     ]
     return rows[::-1]
+
+
+def _value(data: bytes) -> Any:
+    """JSON too deep to print comes as its text, or an app could block its owner's export."""
+    with suppress(RecursionError):
+        level = [value := msgspec.json.decode(data)]
+        for _ in range(_MAX_DEPTH):
+            groups = (each.values() if isinstance(each, dict) else each for each in level)
+            level = [each for group in groups if isinstance(group, _NESTED) for each in group]
+            if not level:
+                return value
+    return data.decode()

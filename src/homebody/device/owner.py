@@ -1,32 +1,21 @@
 """The owner's controls: see, correct, limit, export and erase."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-import msgspec
-from msgspec.structs import replace
+from msgspec import UNSET
 
-from homebody.core import budget, policy
+from homebody.core import budget
 from homebody.core.errors import InputError, Refused
 from homebody.core.formats import decode, encode
-from homebody.core.manifest import FACT
-from homebody.core.rounds import Trust
+from homebody.core.keys import Signed
 from homebody.device import audit, holdings
-from homebody.device.answers import MAX_FACT
-from homebody.device.controls import DAY, Caps, Choices, Controls, Quotas, Ttls
+from homebody.device.changes import Changes, read_trust, source_at
+from homebody.device.controls import DAY
 from homebody.device.home import OWNER, Home
-from homebody.device.serving import to_json
 
 DELTA = 1e-6  # for showing ρ as ε
-
-_FIELDS = {
-    "consent": get_args(policy.Consent),
-    "quotas": Quotas.__struct_fields__,
-    "ttl_days": Ttls.__struct_fields__,
-    "caps": Caps.__struct_fields__,
-}
 
 
 class Owner:
@@ -50,67 +39,62 @@ class Owner:
 
     def declare(self, facts: Mapping[str, Any], ttl_days: float | None = None) -> None:
         """State facts, which outrank any inference. None withdraws one, and its inferences too."""
-        if ttl_days is not None and not 0 < ttl_days <= 1e6:
-            raise InputError(f"A fact's TTL must be above 0 days, not {ttl_days}.")
-        for name in facts:
-            if not re.fullmatch(FACT, name):
-                raise InputError(f"{name!r} can't name a fact. Use a-z, 0-9, '_', '-' and '.'.")
-        values = {n: v if v is None else to_json(v, n, MAX_FACT) for n, v in facts.items()}
-        home = self._home
-        home.store(OWNER).put("declared", "", values, ttl_days and ttl_days * DAY)
-        for business in home.registry.all("key"):
-            home.store(business).put("inferred", "", dict.fromkeys(facts))
-        home.log("set", detail="facts")
-        home.tidy(force=True)
+        self.apply(Changes(facts=facts, fact_days=ttl_days))
 
     def set(
         self,
         business: str | None = None,
         *,
-        consent: Mapping[str, bool] | None = None,
-        ttl_days: Mapping[str, float] | None = None,
-        caps: Mapping[str, float] | None = None,
-        quotas: Mapping[str, float] | None = None,
+        consent: Mapping[str, bool | None] | None = None,
+        ttl_days: Mapping[str, float | None] | None = None,
+        caps: Mapping[str, float | None] | None = None,
+        quotas: Mapping[str, float | None] | None = None,
     ) -> None:
-        """Change the terms of one business, or of all, present and future. It holds at once."""
+        """Change the terms of one business, or of all, present and future. None undoes a choice."""
         given = {"consent": consent, "ttl_days": ttl_days, "caps": caps, "quotas": quotas}
-        choices = _choices({group: dict(values) for group, values in given.items() if values})
-        key = b"" if business is None else self._business(business)
-        with self._home.db.transaction():
-            old = self._home.registry.controls()
-            if business is None:
-                # A choice for everyone replaces earlier ones for single businesses.
-                others = {name: _without(own, choices) for name, own in old.businesses.items()}
-                new = replace(old, everyone=choices.over(old.everyone), businesses=others)
-            else:
-                own = choices.over(old.businesses.get(key.hex(), Choices()))
-                new = replace(old, businesses=old.businesses | {key.hex(): own})
-            changed = [
-                f"{g}.{n} = {v}" for g, values in given.items() for n, v in (values or {}).items()
-            ]
-            self._save(new, ", ".join(changed), key)
-        self._home.tidy(force=True)
+        self.apply(Changes(terms={group: each for group, each in given.items() if each}), business)
 
     def set_child(self, child: bool) -> None:
         """A child's account allows no profiling and no upload."""
-        self._change("account type", child=child)
+        self.apply(Changes(child=child))
 
     def set_policy(self, name: str, text: str | None) -> None:
         """Add Cedar rules beside the defaults. None removes them."""
-        with self._home.db.transaction():
-            policies = dict(self._home.registry.controls().policies)
-            if text is not None:
-                policies[name] = policy.check_rules(text)
-            elif policies.pop(name, None) is None:
-                raise InputError(f"There is no policy {name!r} (policies: {', '.join(policies)}).")
-            self._change(f"policy {name}", policies=policies)
+        self.apply(Changes(policies={name: text}))
 
     def set_server(self, source: str | Path | None = None, trust: str | Path | None = None) -> None:
         """Where `sync` goes, and the trust file that says whose rounds to join."""
-        if trust is not None:
-            self._change("trust", trust=read_trust(Path(trust)))
-        if source is not None:
-            self._change("server", server=str(Path(source).absolute()))
+        server = UNSET if source is None else source_at(source)
+        self.apply(
+            Changes(server=server, trust=UNSET if trust is None else read_trust(Path(trust)))
+        )
+
+    def apply(self, changes: Changes, business: str | None = None) -> None:
+        """Make several changes together. They hold at once, in every process."""
+        home, key = self._home, b"" if business is None else self._business(business)
+        # Opened first, so that a damaged store stops the change before any of it is made. Other
+        # changes open none: withdrawing consent must work on a damaged device too.
+        touches_data = bool(changes.facts or changes.terms.get("ttl_days"))
+        if touches_data:
+            home.tidy(force=True)  # also, a longer TTL must not bring back what has expired
+        with home.db.transaction():
+            home.registry.set("controls", "", encode(changes.over(home.registry.controls(), key)))
+            home.audit.add(audit.Entry(int(home.now()), "set", key, detail=changes.summary()))
+        if changes.facts:
+            ttl = changes.fact_days and changes.fact_days * DAY
+            home.store(OWNER).put("declared", "", changes.encoded_facts(), ttl)
+            for holder in home.registry.all("key"):
+                home.store(holder).put("inferred", "", dict.fromkeys(changes.facts))
+        if touches_data:
+            home.tidy(force=True)
+
+    def server(self) -> str | None:
+        """Where `sync` goes by default."""
+        return self._home.registry.controls().server
+
+    def apps_of(self, business: str) -> list[str]:
+        """The names of all of a business's apps. They share its data, terms and budget."""
+        return [app.name for app in holdings.businesses(self._home)[self._business(business)]]
 
     def erase(self, business: str | None = None) -> None:
         """Destroy one business's data, or all user data. Budgets and controls stay."""
@@ -144,23 +128,11 @@ class Owner:
         """The number of entries. Raises Refused if the trail was changed."""
         try:
             earlier = None if earlier_head is None else bytes.fromhex(earlier_head)
-        except ValueError:
-            earlier = b""
-        if earlier == b"":
-            raise InputError("That is not a signed head. Give the hex text that `audit` printed.")
+            if earlier is not None:
+                decode(earlier, Signed)
+        except (ValueError, Refused):
+            raise InputError("That is not a signed head. Copy it whole from `audit`.") from None
         return self._home.audit.verify(earlier)
-
-    def _change(self, what: str, **fields: Any) -> None:
-        with self._home.db.transaction():
-            self._save(replace(self._home.registry.controls(), **fields), what)
-
-    def _save(self, controls: Controls, what: str, business: bytes = b"") -> None:
-        try:
-            decode(encode(controls), Controls)
-        except Refused as refusal:
-            raise InputError(f"Can't set the {what}: {refusal.__context__}.") from None
-        self._home.registry.set("controls", "", encode(controls))
-        self._home.audit.add(audit.Entry(int(self._home.now()), "set", business, detail=what))
 
     def _business(self, name: str) -> bytes:
         known = holdings.businesses(self._home)
@@ -170,31 +142,6 @@ class Owner:
             names = ", ".join(app.name for apps in known.values() for app in apps) or "none"
             raise InputError(f"{name!r} names no one business here. Use an app's name ({names}).")
         return found[0]
-
-
-def read_trust(path: Path) -> Trust:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Trust)
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise InputError(f"Can't use the trust file {path}: {error}. Get a new copy.") from None
-
-
-def _choices(given: dict[str, dict[str, Any]]) -> Choices:
-    for group, values in given.items():
-        for name, value in values.items():
-            if name not in _FIELDS[group]:
-                raise InputError(f"{group} has no {name!r}. Use: {', '.join(_FIELDS[group])}.")
-            try:
-                Controls(everyone=msgspec.convert({group: {name: value}}, Choices)).terms(b"")
-            except msgspec.ValidationError as error:
-                cause = str(error).partition(" - at")[0]
-                raise InputError(f"{group}.{name} can't be {value!r}. {cause}.") from None
-    return msgspec.convert(given, Choices)
-
-
-def _without(own: Choices, replaced: Choices) -> Choices:
-    pairs = zip(msgspec.structs.astuple(own), msgspec.structs.astuple(replaced), strict=True)
-    return Choices(*({n: v for n, v in old.items() if n not in new} for old, new in pairs))
 
 
 def _spending(units: int, cap: float) -> dict[str, float]:

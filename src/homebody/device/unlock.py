@@ -31,6 +31,11 @@ def key_folder() -> Path:
     return platformdirs.user_config_path("homebody") / "keys"
 
 
+def is_device(home: Path) -> bool:
+    """Either file counts, so that a device that lost one is reported and never replaced."""
+    return (home / LABEL).exists() or (home / "ledger.db").exists()
+
+
 def device_key(home: Path, source: str | Path | None) -> bytes:
     """A new device makes its key at `source`. An old one needs `source` only if its key moved."""
     path = home / LABEL
@@ -40,7 +45,7 @@ def device_key(home: Path, source: str | Path | None) -> bytes:
                 _enrol(home, source)
     try:
         label = msgspec.json.decode(path.read_bytes(), type=_Label)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, ValueError) as error:
         raise MachineError(
             f"{path} is damaged or newer ({error}). Put it back, or upgrade."
         ) from None
@@ -56,11 +61,11 @@ def device_key(home: Path, source: str | Path | None) -> bytes:
 
 
 def _enrol(home: Path, source: str | Path | None) -> None:
-    if (home / "ledger.db").exists():
+    if is_device(home):
         raise MachineError(f"{home / LABEL} is missing, and it says where the key is. Put it back.")
     name = os.urandom(8).hex()
     if source != KEYRING:
-        source = Path(source or key_folder() / f"device-{name}.key").absolute()
+        source = Path(source or key_folder() / f"device-{name}.key").expanduser().absolute()
     key = _fetch(home, source, name, create=True)
     label = _Label(_FORMAT, name, str(source), _check(key))
     write_whole(home / LABEL, msgspec.json.format(msgspec.json.encode(label)) + b"\n")
@@ -69,9 +74,10 @@ def _enrol(home: Path, source: str | Path | None) -> None:
 def _fetch(home: Path, source: str | Path, name: str, create: bool) -> bytes:
     if source == KEYRING:
         return _from_keyring(name, create)
-    if Path(source).resolve().is_relative_to(home.resolve()):
+    source = Path(source).expanduser()
+    if source.resolve().is_relative_to(home.resolve()):
         raise InputError(f"A key inside {home} would protect nothing. Name a key file outside it.")
-    return derive(read_secret(Path(source), create), "device", name.encode())
+    return derive(read_secret(source, create), "device", name.encode())
 
 
 def _from_keyring(name: str, create: bool) -> bytes:

@@ -1,0 +1,91 @@
+"""Reads the NAME=VALUE pairs of `homebody device set`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from homebody.core.errors import InputError
+from homebody.device.changes import Changes, read_trust, source_at
+
+_GROUPS = {"consent": "consent", "ttl": "ttl_days", "cap": "caps", "quota": "quotas"}
+_NAMES = (
+    "fact.NAME, consent.NAME, ttl.NAME, cap.NAME, quota.NAME, policy.NAME, child, server, trust"
+)
+_JSON = re.compile(r'[\[{"].*|true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?', re.DOTALL)
+
+
+def parse(pairs: list[str], unset: list[str], days: float | None, one_business: bool) -> Changes:
+    fields: dict[str, Any] = {"facts": {}, "terms": {}, "policies": {}}
+    for full, text in _named(pairs, unset).items():
+        match full.split(".", 1):
+            case [group, name] if group in _GROUPS:
+                read = _yes if group == "consent" else _number
+                fields["terms"].setdefault(_GROUPS[group], {})[name] = text and read(full, text)
+                continue
+            case ["fact", name]:
+                fields["facts"][name] = text and _fact(full, text)
+            case ["policy", name]:
+                fields["policies"][name] = text and _rules(Path(text))
+            case ["child"]:
+                fields["child"] = _yes(full, text or "no")
+            case ["server"]:
+                fields["server"] = text and source_at(text)
+            case ["trust"]:
+                fields["trust"] = text and read_trust(Path(text))
+            case _:
+                raise InputError(
+                    f"There is no setting {full!r}. For a fact, write fact.NAME=VALUE. "
+                    f"The settings are: {_NAMES}."
+                )
+        if one_business:
+            raise InputError(f"{full} holds for the whole device. Set it without --business.")
+    if days is not None and not fields["facts"]:
+        raise InputError("--ttl is for facts. For other data, set ttl.events=DAYS or the like.")
+    return Changes(fact_days=days, **fields)
+
+
+def _named(pairs: list[str], unset: list[str]) -> dict[str, str | None]:
+    named: dict[str, str | None] = dict.fromkeys(unset)
+    for pair in pairs:
+        name, _, text = pair.partition("=")
+        if not text:
+            raise InputError(f"{name!r} has no value. Write NAME=VALUE, or use --unset NAME.")
+        if name in named:
+            raise InputError(f"{name!r} is given twice. Give it once.")
+        if re.search("[\ud800-\udfff]", pair):
+            raise InputError(f"The value of {name!r} is not valid text. Check the locale.")
+        named[name] = text
+    if not named:
+        raise InputError(f"Give NAME=VALUE or --unset NAME. The settings are: {_NAMES}.")
+    return named
+
+
+def _yes(name: str, text: str) -> bool:
+    if text.lower() not in ("yes", "no"):
+        raise InputError(f"{name} can't be {text!r}. Use yes or no.")
+    return text.lower() == "yes"
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{name} can't be {text!r}. Use a number, such as 30 or 0.5.") from None
+
+
+def _fact(name: str, text: str) -> Any:
+    try:
+        return msgspec.json.decode(text) if _JSON.fullmatch(text) else text
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(
+            f"""{name} is not valid JSON ({error}). Quote it like '["sport", "film"]'."""
+        ) from None
+
+
+def _rules(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read the policy {path}: {error}. Name a UTF-8 file.") from None
