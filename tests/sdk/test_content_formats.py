@@ -65,7 +65,7 @@ def test_the_documented_examples_run_in_the_sandbox(app_sandbox, tmp_path, monke
         assert examples
         for params, result in examples:
             call = msgspec.msgpack.encode(
-                calls.Call("request", "on_request", 0, json.loads(params))
+                calls.Call("on_request", "on_request", 0, 0.0, params.encode())
             )
             answer = app_sandbox.call(program, call, Limits(20, 2**26, 2**16), lambda _: b"")
             assert json.loads(answer) == json.loads(result)
