@@ -8,7 +8,8 @@ import msgspec
 
 from homebody.core.errors import InputError
 from homebody.core.formats import Name
-from homebody.core.manifest import BusinessKey, FactName, Function, Line, Link
+from homebody.core.graph import Function
+from homebody.core.manifest import BusinessKey, FactName, Line, Link
 
 S = TypeVar("S", bound=msgspec.Struct)
 

@@ -15,6 +15,7 @@ from homebody.author import fields
 from homebody.author.tasks import compile_task
 from homebody.core.errors import InputError
 from homebody.core.formats import Name, Record
+from homebody.core.graph import Source
 from homebody.core.manifest import BusinessKey, Callback, Line, Link, Manifest, Reads, Seconds
 
 _CALLBACKS: tuple[Callback, ...] = get_args(Callback)
@@ -41,23 +42,31 @@ def read_manifest(folder: Path, toml: bytes, files: Mapping[str, bytes]) -> Mani
     callbacks = _callbacks(names, folder / "app.py")
     text = _text(folder / "app.toml", toml)
     try:
-        return _compile(tomllib.loads(text), callbacks, names)
+        return _compile(tomllib.loads(text), callbacks, names, files)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{folder / 'app.toml'} is not valid TOML: {error}. Fix it.") from None
     except InputError as error:
         raise InputError(f"{folder / 'app.toml'}: {error}") from None
 
 
-def _compile(table: dict[str, Any], callbacks: tuple[Callback, ...], names: set[str]) -> Manifest:
+def _compile(
+    table: dict[str, Any],
+    callbacks: tuple[Callback, ...],
+    names: set[str],
+    files: Mapping[str, bytes],
+) -> Manifest:
     if "callbacks" in table:
         raise fields.fault("callbacks", "they are found in app.py. Remove this field.")
     written = fields.read(table, _Written)
-    tasks = {name: compile_task(name, each) for name, each in written.tasks.items()}
-    for name, task in tasks.items():
-        if task.function not in names:
-            close = difflib.get_close_matches(task.function, names, n=1)
-            step = f"Did you mean {close[0]}?" if close else "Define it there."
-            raise fields.fault(f"tasks.{name}.function", f"app.py has no {task.function}. {step}")
+    asked = written.reads
+    sources: dict[Source, object] = {
+        "events": asked.events,
+        "facts": asked.facts,
+        "signals": asked.signals,
+        "partners": asked.apps,
+    }
+    reads = [source for source, why in sources.items() if why]
+    tasks = {n: compile_task(n, each, reads, names, files) for n, each in written.tasks.items()}
     try:
         fallback = json.dumps(written.fallback, allow_nan=False, default=lambda t: t.isoformat())
     except ValueError:

@@ -1,23 +1,32 @@
-"""Compiles `[tasks.NAME]` of app.toml into the bound and noise that a device enforces."""
+"""Turns each `[tasks.NAME]` of app.toml into a graph."""
 
-import math
-from typing import Annotated, Literal
+import difflib
+import os
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta
 
+from homebody import sdk
 from homebody.author import fields
-from homebody.core import budget, noise
-from homebody.core.bounding import MAX_SIZE, Layout
-from homebody.core.errors import InputError
+from homebody.core import budget, calls, checker, reports, values
+from homebody.core.bounding import MAX_SIZE
+from homebody.core.errors import InputError, Refused
 from homebody.core.formats import Record
-from homebody.core.keys import SEAL_OVERHEAD
-from homebody.core.manifest import Function, Seconds, Task
+from homebody.core.graph import Code, Function, Graph, Source
+from homebody.core.manifest import Seconds
 from homebody.device.exchange import MAX_REPORT
+from homebody.device.machine import RUNTIME
+from homebody.sandbox import AppFailure, Limits, Program, Sandbox
 
 _Cells = Annotated[int, Meta(ge=1, le=MAX_SIZE)]
+_LIMITS = Limits(seconds=120, memory=4 * 2**30, output=16 * 2**20)
 
 
-class _Written(Record, frozen=True):
+class _OneSum(Record, frozen=True):
+    """Short for a graph that sums one function's vector, and gives it to the business."""
+
     size: _Cells
     epsilon: Annotated[float, Meta(gt=0, le=1000)]
     function: Function = ""
@@ -28,24 +37,62 @@ class _Written(Record, frozen=True):
     seconds: Seconds = 2.0
 
 
-def compile_task(name: str, table: object) -> Task:
-    """The task whose every round costs no more than its (ε, δ)."""
+class _Composed(Record, frozen=True):
+    graph: Function
+
+
+def compile_task(
+    name: str, table: Any, reads: Collection[Source], names: set[str], files: Mapping[str, bytes]
+) -> Graph:
+    """`reads` are the sources that the manifest declares, and `names` those that app.py defines."""
     where = f"tasks.{name}"
-    it = fields.read(table, _Written, where)
+    if isinstance(table, dict) and "graph" in table:
+        attribute = fields.read(table, _Composed, where).graph
+        graph = _from_sandbox(_defined(attribute, names, f"{where}.graph"), files, where)
+    else:
+        graph = _one_sum(name, fields.read(table, _OneSum, where), reads, names)
+    for exit_ in checker.check(graph).exits.values():
+        if reports.size(exit_.layout) > MAX_REPORT:
+            problem = f"a report can have {MAX_REPORT >> 20} MiB. Send fewer cells, with slots."
+            raise fields.fault(f"{where}.size", problem)
+    return graph
+
+
+def _one_sum(name: str, it: _OneSum, reads: Collection[Source], names: set[str]) -> Graph:
+    where = f"tasks.{name}"
     if it.slots is not None and it.slots > it.size:
         raise fields.fault(f"{where}.slots", f"there are only {it.size} cells. Use fewer slots.")
     try:
         rho = budget.rho_for(it.epsilon, it.delta)
     except InputError as error:
         raise fields.fault(f"{where}.epsilon", str(error)) from None
-    layout, sigma = calibrate(it.size, it.slots, it.clip, rho)
-    if layout.nbytes + SEAL_OVERHEAD > MAX_REPORT:
-        problem = f"a report can have {MAX_REPORT >> 20} MiB. Send fewer cells, with slots."
-        raise fields.fault(f"{where}.size", problem)
-    return Task(it.function or name.replace("-", "_"), layout, sigma, it.purpose, it.seconds)
+    function = _defined(it.function or name.replace("-", "_"), names, f"{where}.function")
+    graph = sdk.Graph(it.purpose, seconds=it.seconds)
+    vector = graph.on_device(function, *[graph.read(source) for source in (*reads, "store")])
+    graph.release(graph.aggregate(vector, size=it.size, slots=it.slots, clip=it.clip, rho=rho))
+    return graph.build()
 
 
-def calibrate(size: int, slots: int | None, clip: float, rho: float) -> tuple[Layout, int]:
-    """The finest 16-bit layout, and the least noise, that cost no more than `rho`."""
-    bound = max(1, min(2**15 - 1, int(noise.MAX_SIGMA * math.sqrt(rho))))
-    return Layout(size, slots, clip, bound), budget.sigma_for(bound, int(rho * budget.UNIT))
+def _defined(function: str, names: set[str], where: str) -> str:
+    if ":" not in function and function not in names:
+        close = difflib.get_close_matches(function, names, n=1)
+        step = f"Did you mean {close[0]}?" if close else "Define it there."
+        raise fields.fault(where, f"app.py has no {function}. {step}")
+    return function
+
+
+def _from_sandbox(attribute: str, files: Mapping[str, bytes], where: str) -> Graph:
+    """Composing a graph runs the business's code, so even the packer confines it."""
+    step = Code("describe", "homebody.sdk._steps:describe", "server", ("name",))
+    call = calls.Call("server", 0, 0, code=(step,), given={"name": values.encode(attribute)})
+    try:
+        with Sandbox(RUNTIME, "pooled", allow_unconfined=True) as sandbox:
+            program = Program(files, os.urandom(16).hex())
+            result = sandbox.call(program, msgspec.msgpack.encode(call), _LIMITS, lambda _: b"")
+        return checker.check(msgspec.msgpack.decode(values.decode(result), type=Graph)).graph
+    except AppFailure as failure:
+        raise fields.fault(
+            f"{where}.graph", f"composing it failed:\n{failure.detail or failure}"
+        ) from None
+    except (Refused, msgspec.DecodeError, TypeError) as error:
+        raise fields.fault(f"{where}.graph", str(error)) from None

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from homebody.author.trial import CallbackFailed, Trial
-from homebody.core import budget, calls
+from homebody.core import budget, calls, checker, reports
+from homebody.core.bounding import Layout
 from homebody.core.calls import Event
 from homebody.core.errors import Refused
-from homebody.core.keys import SEAL_OVERHEAD
 from homebody.device import clearance
 from homebody.device.answers import Answers
 from homebody.device.owner import DELTA
@@ -62,9 +63,14 @@ def take(trial: Trial, events: Sequence[Event], params: object) -> Tour:
         tour.notes.append("There is no result: app.py has no on_request.")
     for stage in manifest.callbacks:
         tour.decisions[stage] = _decisions(clearance.clear(home, app, stage))
-    for task in manifest.tasks:
-        tour.decisions[f"task {task}"] = _decisions(clearance.clear(home, app, "task", task))
-        tour.would_leave[task] = _report(trial, task, tour)
+    for task, graph in manifest.tasks.items():
+        exits = checker.check(graph).exits
+        for step, exit_ in exits.items():
+            name = task if len(exits) == 1 else f"{task}.{step}"
+            tour.decisions[f"task {name}"] = _decisions(
+                clearance.clear(home, app, "task", task, step)
+            )
+            tour.would_leave[name] = _report(trial, task, exit_, tour)
     return tour
 
 
@@ -105,7 +111,7 @@ def _readable(trial: Trial) -> dict[str, Any]:
     files = home.machine.shelf.program(app.signed).files
     with ExitStack() as held:
         answers = Answers(home, cleared, held, time.monotonic() + 10)
-        ctx = Context(calls.Call("on_request", "", 0, home.now()), answers)
+        ctx = Context(calls.Call("on_request", 0, home.now()), answers)
         return {
             "events": len(ctx.events()) if app.head.manifest.reads.events else 0,
             "facts": {name: msgspec.structs.asdict(fact) for name, fact in ctx.facts().items()},
@@ -119,26 +125,30 @@ def _decisions(cleared: clearance.Clearance) -> list[dict[str, Any]]:
     return [decision._asdict() for decision in cleared.decisions]
 
 
-def _report(trial: Trial, name: str, tour: Tour) -> dict[str, Any]:
-    task, cells = trial.app.head.manifest.tasks[name], {}
-    cost = budget.gaussian_cost(task.layout.bound, task.sigma)
+def _report(trial: Trial, name: str, exit_: checker.Exit, tour: Tour) -> dict[str, Any]:
+    layout, rho = exit_.layout, budget.to_rho(exit_.cost)
     try:
-        budget.admit(cost, 0, 0, trial.home.registry.terms(trial.app.business).caps.in_units())
+        caps = trial.home.registry.terms(trial.app.business).caps
+        budget.admit(exit_.cost, 0, 0, caps.in_units())
     except Refused as refusal:
         tour.notes.append(f"This device would refuse every round of {name}. {refusal}")
+    if exit_.work.given:
+        return {"refused": f"It needs '{exit_.work.given[0]}' from the server. Simulate the task."}
+    found: Any = {}
     try:
         with tour.going_on():  # a real device would send zeros
-            vector = trial.contribution(name)
-            cells = {int(cell): float(vector[cell]) for cell in vector.nonzero()[0]}
+            found = trial.contribution(name, exit_.name)
     except Refused as refusal:
         return {"refused": str(refusal)}
-    return {
-        "cells": cells,
-        "size": task.layout.size,
-        "clip": task.layout.clip,
-        "report_bytes": task.layout.nbytes + SEAL_OVERHEAD,
-        "sigma": task.sigma * task.layout.unit,
-        "rho": budget.to_rho(cost),
-        "epsilon": budget.epsilon_for(budget.to_rho(cost), DELTA),
-        "delta": DELTA,
-    }
+    if isinstance(found, np.ndarray):
+        found = {int(cell): float(found[cell]) for cell in found.nonzero()[0]}
+    cost = {"rho": rho, "epsilon": budget.epsilon_for(rho, DELTA), "delta": DELTA}
+    common = {"cells": found, "report_bytes": reports.size(layout), **cost}
+    if isinstance(layout, Layout):
+        return {
+            **common,
+            "size": layout.size,
+            "clip": layout.clip,
+            "sigma": exit_.sigma * layout.unit,
+        }
+    return {**common, "noise": "local" if exit_.seal == "local" else "on each group's sum"}

@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from homebody.author.folder import read_app
-from homebody.core import bounding, bundle
+from homebody.core import bounding, bundle, checker, groups, reports, values
 from homebody.core.calls import Event
 from homebody.core.errors import HomebodyError, InputError, Refused
 from homebody.core.keys import Signer
@@ -66,8 +66,8 @@ class Trial:
         """State facts as the owner."""
         self.owner.declare(facts)
 
-    def request(self, params: object = None) -> Result:
-        result = serving.request(self.home, self.app, params)
+    def request(self, params: object = None, *, task: str = "") -> Result:
+        result = serving.request(self.home, self.app, params, task)
         renders = "on_render" in self.app.head.manifest.callbacks
         _check("on_request or on_render" if renders else "on_request", result.error)
         return result
@@ -77,22 +77,27 @@ class Trial:
         for event in _events(events):
             _check("on_event", serving.report(self.home, self.app, event))
 
-    def contribution(self, task: str, public: bytes = b"") -> NDArray[np.float64]:
-        """The task's vector after bounding, in the app's units. Nothing is paid or sent."""
+    def contribution(self, task: str, step: str = "", **given: object) -> Any:
+        """What the task would send before noise, bounded, in the app's units: a vector, a dict of
+        rows by key, or one value. `given` stands in for values from the server. Nothing is paid."""
         tasks = self.app.head.manifest.tasks
         if task not in tasks:
             known = ", ".join(tasks) or "none"
             raise InputError(f"{self.app.name} has no task {task!r} (tasks: {known}). Declare it.")
-        cleared, layout = clearance.clear(self.home, self.app, "task", task), tasks[task].layout
+        exits = checker.check(tasks[task]).exits
+        if (step := step or next(iter(exits), "")) not in exits:
+            raise InputError(
+                f"{task} has no such noise step (steps: {', '.join(exits) or 'none'})."
+            )
+        cleared = clearance.clear(self.home, self.app, "task", task, step)
         self.home.log("run", self.app, detail="task", decisions=cleared.decisions)
         cleared.require_start()
+        public = msgspec.msgpack.encode({name: values.encode(v) for name, v in given.items()})
         try:
-            bounded = runner.contribute(self.home, cleared, task, public)
+            bounded = runner.contribute(self.home, cleared, exits[step], public)
         except (AppFailure, Refused) as error:
             raise CallbackFailed(f"The task {task}", error) from None
-        total = np.zeros(layout.size, np.int64)
-        bounding.add_into(total, layout, bounded)
-        return total.astype(np.float64) * layout.clip / layout.bound
+        return _unpacked(exits[step].layout, bounded)
 
     def advance(self, seconds: float = 0, *, days: float = 0) -> None:
         """Move the device's clock forward."""
@@ -131,6 +136,22 @@ def on_device(data: bytes, place: Path) -> Iterator[Trial]:
             home.machine.shelf.put(app, payload)
             stack.callback(updates.discard, home, app)
         yield Trial(home, app)
+
+
+def _unpacked(shape: reports.Shape, bounded: bytes) -> Any:
+    if isinstance(shape, bounding.Layout):
+        total = np.zeros(shape.size, np.int64)
+        bounding.add_into(total, shape, bounded)
+        return total.astype(np.float64) * shape.clip / shape.bound
+    if isinstance(shape, groups.Groups):
+        tally = groups.Tally(shape)
+        tally.add([bounded])
+        found, rows = tally.result()
+        keys = [key.decode() for key in found] or range(len(rows))
+        return {
+            k: (row * shape.unit).tolist() for k, row in zip(keys, rows, strict=True) if row.any()
+        }
+    return int.from_bytes(bounded, "little")
 
 
 def _events(events: Iterable[Event | str]) -> list[Event]:

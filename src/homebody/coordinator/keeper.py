@@ -44,7 +44,7 @@ class Coordinator:
     def endorse(self, attested: Attested) -> Signed:
         """Take this coordinator's share of a new round's key, and sign the round."""
         key = appraise(attested, rounds.RoundKey, self._policy)
-        parties = decode(key.descriptor, rounds.Descriptor).quorum.coordinators
+        parties = decode(key.descriptor, rounds.Descriptor).keepers.coordinators
         if self.party not in parties:
             raise Refused("wrong-quorum", "The round does not name this coordinator.")
         share = key.shares[parties.index(self.party)]

@@ -30,7 +30,7 @@ _Floats = NDArray[np.float64]
 _Ints = NDArray[np.integer[Any]]
 
 
-class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="vector"):
     """A vector of `size` cells, sent whole (`slots` is None) or as its `slots` largest cells.
 
     `clip` is the L2 bound in the app's own units. It maps to the integer bound `bound`.

@@ -30,10 +30,14 @@ class Caps:
 
     instance: int = UNIT
     business: int = 2 * UNIT
+    delta: int = (
+        UNIT // 100_000
+    )  # for discovering keys; it caps the instance and the business alike
 
     def __post_init__(self) -> None:
         _whole("The instance cap", self.instance, least=0)
         _whole("The business cap", self.business, least=0)
+        _whole("The delta cap", self.delta, least=0)
 
 
 def admit(cost: int, instance_spent: int, business_spent: int, caps: Caps) -> None:
@@ -53,6 +57,16 @@ def admit(cost: int, instance_spent: int, business_spent: int, caps: Caps) -> No
                 f"{to_rho(spent):.12g} of its {to_rho(cap):.12g}. "
                 "Use more noise, or ask the device's owner to raise the cap.",
             )
+
+
+def admit_delta(delta: int, spent: int, caps: Caps) -> None:
+    """δ is counted in the same units as ρ, and adds up as it does."""
+    if delta and spent + delta > caps.delta:
+        raise Refused(
+            "over-budget",
+            f"Discovering keys costs δ = {to_rho(delta):g}, but {to_rho(spent):g} of "
+            f"{to_rho(caps.delta):g} is spent. Declare the keys, or use a smaller delta.",
+        )
 
 
 def to_units(rho: float) -> int:

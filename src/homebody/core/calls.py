@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from homebody.core.formats import Name, Record
+from homebody.core.graph import Code
 
 END = 2**62  # a position after every event
 PAGE = 5_000  # the most rows in a question or an answer, so that no answer keeps the device busy
@@ -51,14 +52,18 @@ class Fact(msgspec.Struct, frozen=True, array_like=True):
     origin: Literal["declared", "inferred"]
 
 
-class Call(Record, frozen=True):
-    stage: Stage
-    function: str
+class Call(Record, frozen=True, omit_defaults=True):
+    """Runs the steps in `code` if there are any, and otherwise the callback named by `stage`."""
+
+    stage: Stage | Literal["server"]
     seed: int
     now: float
     argument: bytes = b"null"  # JSON
     hidden: tuple[str, ...] = ()  # content that the app's download filter dropped
-    public: bytes = b""  # the digest of the round's public input
+    code: tuple[Code, ...] = ()
+    given: dict[str, bytes] = msgspec.field(default_factory=dict)  # encoded, by step
+    params: tuple[str, ...] = ()  # the steps whose value is `argument`
+    public: bytes = b""  # the digest of more such values, which the server sent for this round
 
 
 class _Ask(Record, frozen=True, tag=True):
@@ -78,7 +83,7 @@ class Page(Record, frozen=True):
     """Rows of position, item, kind, time, JSON data and request, newest first."""
 
     rows: list[tuple[int, str, str, float, bytes, str]]
-    more: bool
+    before: int  # where to go on, or 0 at the end
 
 
 class AskSeen(_Ask, frozen=True):
@@ -93,6 +98,10 @@ class AskFacts(_Ask, frozen=True):
 
 class AskSignals(_Ask, frozen=True):
     pass
+
+
+class AskHealth(_Ask, frozen=True):
+    """For each version of the app, its calls, failures and time-outs."""
 
 
 class AskContent(_Ask, frozen=True):
@@ -136,6 +145,7 @@ Question = (
     | AskSeen
     | AskFacts
     | AskSignals
+    | AskHealth
     | AskContent
     | AskGet
     | AskKeys
@@ -148,8 +158,11 @@ Question = (
 ANSWER, DENIAL = b"+", b"-"
 
 
-class Contribution(Record, frozen=True):
-    """A task's raw result: little-endian float64 values, at int64 indices if it is sparse."""
+class Contribution(Record, frozen=True, omit_defaults=True):
+    """A task's raw result: little-endian float64 values, with int64 indices if it is sparse or with
+    keys if it is grouped. For local noise it is one choice."""
 
-    indices: bytes | None
-    values: bytes
+    indices: bytes | None = b""
+    values: bytes = b""
+    keys: list[int | str] | None = None
+    choice: int = 0

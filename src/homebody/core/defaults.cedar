@@ -47,6 +47,15 @@ when { context.child && ["events", "fact", "store"].contains(resource.kind) };
 forbid (principal, action, resource)
 when { context.child && resource.kind == "report" };
 
+// Reports with local noise are not encrypted to an enclave, so the way there must be safe.
+@id("local-reports-need-a-safe-endpoint")
+forbid (principal, action, resource)
+when { resource.kind == "endpoint" }
+unless {
+  resource.name like "https://*" || resource.name like "http://127.0.0.1:*" ||
+  resource.name == "in-process"
+};
+
 @id("only-private-results-leave")
 forbid (principal, action == Action::"write", resource)
 when { ["report", "release"].contains(resource.kind) }

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from homebody.core.bounding import Layout
+from homebody.core import checker
 from homebody.core.formats import Name, Record
+from homebody.core.graph import Graph
 
 FACT = r"[a-z][a-z0-9_.-]{0,63}"
 
-Function = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]{0,63}\Z")]
 Line = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=200)]
 Link = Annotated[str, Meta(pattern=r"\Ahttps://[!#-;=?-~]+\Z", max_length=2000)]
 BusinessKey = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -31,17 +31,6 @@ class Reads(Record, frozen=True):
     apps: Annotated[dict[Name, Line], Meta(max_length=16)] = msgspec.field(default_factory=dict)
 
 
-class Task(Record, frozen=True):
-    """A function of the app whose result may be summed over devices, with this noise."""
-
-    function: Function
-    layout: Layout
-    sigma: Annotated[int, Meta(ge=1)]
-    purpose: Literal["train", "measure"] = "train"
-    # The device waits this long whatever the function does, so its running time stays secret.
-    seconds: Seconds = 2.0
-
-
 class Manifest(Record, frozen=True):
     name: Name
     version: Annotated[int, Meta(ge=1, le=2**53)]
@@ -52,9 +41,11 @@ class Manifest(Record, frozen=True):
     seconds: Seconds = 1.0  # a request's deadline
     fallback: bytes = b"null"  # JSON: the result when the app fails
     fallback_html: str = ""
-    tasks: Annotated[dict[Name, Task], Meta(max_length=64)] = msgspec.field(default_factory=dict)
+    tasks: Annotated[dict[Name, Graph], Meta(max_length=64)] = msgspec.field(default_factory=dict)
     links: Annotated[tuple[Link, ...], Meta(max_length=100_000)] = ()
     partners: Annotated[tuple[BusinessKey, ...], Meta(max_length=64)] = ()
 
     def __post_init__(self) -> None:
         msgspec.json.decode(self.fallback)
+        for graph in self.tasks.values():
+            checker.check(graph)

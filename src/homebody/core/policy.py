@@ -19,7 +19,16 @@ Purpose = Literal["personalize", "train", "measure"]
 Consent = Literal["personalize", "train", "measure", "share", "sensitive"]
 Flow = Literal["download", "record", "serve", "infer", "train", "report", "upload", "aggregate"]
 Kind = Literal[
-    "content", "events", "fact", "signal", "store", "code", "screen", "report", "release"
+    "content",
+    "events",
+    "fact",
+    "signal",
+    "store",
+    "code",
+    "screen",
+    "report",
+    "release",
+    "endpoint",
 ]
 
 DEFAULTS = files(__package__).joinpath("defaults.cedar").read_text("utf-8")

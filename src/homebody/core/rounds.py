@@ -13,16 +13,13 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
-from homebody.core import budget
+from homebody.core import checker, reports
 from homebody.core.attestation import Attested, EnclavePolicy, appraise
-from homebody.core.bounding import Layout
 from homebody.core.errors import InputError, Refused
 from homebody.core.formats import Bytes32, Message, Name, Record, decode, digest, encode
-from homebody.core.keys import SEAL_OVERHEAD, Signed, seal, verify
-from homebody.core.noise import MAX_SIGMA
+from homebody.core.graph import Graph
+from homebody.core.keys import Signed, verify
 
 MAX_COORDINATORS = 16
 
@@ -62,34 +59,51 @@ class Trust(Record, frozen=True):
 
 
 class Descriptor(Message, frozen=True):
-    """Everything about a round that a report depends on. Its hash is the round's id."""
+    """Everything about a round that a report depends on. Its hash is the round's id.
+
+    A round is one noise step of a task's graph, which fixes the layout, B and σ.
+    """
 
     FORMAT = "descriptor/1"
     business: Bytes32
     app: Name
     task: Name
+    graph: Graph
+    step: Name
     instance: Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
-    number: Annotated[int, msgspec.Meta(ge=0)]
-    layout: Layout
-    sigma: int
+    number: int  # which repeat of the task, from 0
     divisor: int
+    opens: int
     deadline: int
     public: Bytes32  # the digest of the round's public input
-    quorum: Quorum
+    quorum: Quorum | None  # None under local noise, which relies on nobody
+    turn: tuple[int, int] = (0, 1)  # for the devices whose lot is this, modulo that
 
     def __post_init__(self) -> None:
-        for field, most in ("sigma", MAX_SIGMA), ("divisor", 2**53), ("deadline", 2**53):
-            if not 1 <= getattr(self, field) <= most:
-                raise InputError(f"A round's {field} must be from 1 to {most}.")
-        _ = self.cost  # a charge too large to count is refused here, not halfway through a sync
+        for field in "divisor", "opens", "deadline":
+            if not 1 <= getattr(self, field) <= 2**53:
+                raise InputError(f"A round's {field} must be from 1 to 2**53.")
+        if not 0 <= self.number < self.graph.repeats or not 0 <= self.turn[0] < self.turn[1]:
+            raise InputError("A round's number or turn is outside its task.")
+        exit_ = checker.check(self.graph).exits.get(self.step)
+        if exit_ is None or exit_.to_host:
+            raise InputError(f"A round needs a noise step for the server, and {self.step} is none.")
+        if (self.quorum is None) != (exit_.seal == "local"):
+            raise InputError("A sealed round needs a quorum, and a local one has none.")
 
     @property
-    def cost(self) -> int:
-        return budget.gaussian_cost(self.layout.bound, self.sigma)
+    def exit(self) -> checker.Exit:
+        return checker.check(self.graph).exits[self.step]
+
+    @property
+    def keepers(self) -> Quorum:
+        if self.quorum is None:
+            raise Refused("not-sealed", "This round has local noise, and needs no key.")
+        return self.quorum
 
     @property
     def report_size(self) -> int:
-        return self.layout.nbytes + SEAL_OVERHEAD
+        return reports.size(self.exit.layout)
 
 
 class RoundKey(Message, frozen=True):
@@ -117,9 +131,10 @@ class Offer(Message, frozen=True):
     """A round as every device downloads it."""
 
     FORMAT = "offer/1"
-    key: Attested
+    key: Attested | None
     endorsements: tuple[Signed, ...]
     public: bytes
+    descriptor: bytes = b""  # under local noise, where there is no key to hold it
 
 
 class ShareRequest(Message, frozen=True):
@@ -141,52 +156,57 @@ class Release(Message, frozen=True):
     rejected: dict[str, int]  # by reason; no honest device's report is ever rejected
     attestation: str
     cells: bytes  # little-endian int64
-
-    def mean(self, descriptor: Descriptor) -> NDArray[np.float64]:
-        """The sum in the app's units, over the round's public divisor."""
-        scale = descriptor.layout.unit / descriptor.divisor
-        return np.frombuffer(self.cells, "<i8").astype(np.float64) * scale
+    keys: tuple[bytes, ...] = ()  # of the rows of cells, if they were discovered
 
 
 @dataclass(frozen=True)
 class VerifiedRound:
     id: bytes
     descriptor: Descriptor
-    key: RoundKey
+    key: RoundKey | None
     public: bytes
     attestation: str
+
+    @property
+    def envelope(self) -> reports.Envelope:
+        sealing = self.key.sealing if self.key else b""
+        return reports.Envelope(self.id, self.descriptor.exit.layout, sealing)
 
 
 # A pure function of public bytes, so an answer can be kept: devices see an open round many times.
 @functools.lru_cache(maxsize=4)
-def verify_offer(data: bytes, trust: Trust) -> VerifiedRound:
+def verify_offer(data: bytes, trust: Trust | None) -> VerifiedRound:
     offer = decode(data, Offer)
     # 1. An accepted enclave made the key, for this descriptor.
-    key = appraise(offer.key, RoundKey, trust.enclaves)
-    descriptor = decode(key.descriptor, Descriptor)
-    # 2. It shared the key among the owner's coordinators and nobody else.
-    if descriptor.quorum != trust.quorum:
-        raise Refused("wrong-quorum", "The round's coordinators are not those in the trust file.")
-    # 3. A quorum of them signed this key.
-    _check_endorsements(offer, trust.quorum)
+    key, described, attestation = None, offer.descriptor, "none"
+    if offer.key is not None:
+        if trust is None:
+            raise Refused("no-trust", "This device joins no sealed round. Give it a trust file.")
+        key = appraise(offer.key, RoundKey, trust.enclaves)
+        described, attestation = key.descriptor, offer.key.evidence.kind
+    # 2. The checker accepts its graph. Decoding sees to that.
+    descriptor = decode(described, Descriptor)
+    # 3. Unless devices add the noise, the owner's coordinators alone share the key, and signed it.
+    if descriptor.quorum is not None:
+        if offer.key is None or trust is None:
+            raise Refused("no-key", "The round is sealed, but has no attested key.")
+        if descriptor.quorum != trust.quorum:
+            raise Refused("wrong-quorum", "The round's coordinators are not the trust file's.")
+        _check_endorsements(offer.endorsements, digest(offer.key.claims), trust.quorum)
     # 4. Every device gets the same public input.
     if digest(offer.public) != descriptor.public:
         raise Refused("wrong-input", "The round's public input is not the one that it describes.")
-    return VerifiedRound(key.round_id, descriptor, key, offer.public, offer.key.evidence.kind)
+    return VerifiedRound(digest(described), descriptor, key, offer.public, attestation)
 
 
-def _check_endorsements(offer: Offer, quorum: Quorum) -> None:
+def _check_endorsements(endorsements: tuple[Signed, ...], round_key: bytes, quorum: Quorum) -> None:
     waiting = {party.signing for party in quorum.coordinators}
-    for signed in offer.endorsements:
-        if verify(signed, Endorsement, waiting).round_key != digest(offer.key.claims):
+    for signed in endorsements:
+        if verify(signed, Endorsement, waiting).round_key != round_key:
             raise Refused("not-endorsed", "A coordinator's signature is for another round or key.")
         waiting.remove(signed.key)
-    if len(offer.endorsements) < quorum.threshold:
+    if len(endorsements) < quorum.threshold:
         raise Refused("not-endorsed", "Too few coordinators signed the round.")
-
-
-def report_info(round_id: bytes) -> bytes:
-    return b"homebody/report/1\n" + round_id
 
 
 def deposit_info(round_id: bytes) -> bytes:
@@ -197,10 +217,6 @@ def deposit_info(round_id: bytes) -> bytes:
 def grant_info(request: ShareRequest) -> bytes:
     """For a share on its way back: it opens only for the batch that was pinned."""
     return encode(request)
-
-
-def seal_report(round_: VerifiedRound, bounded: bytes) -> bytes:
-    return seal(bounded, round_.key.sealing, report_info(round_.id))
 
 
 class Batch:

@@ -14,25 +14,28 @@ import msgspec
 
 from homebody.core import calls
 from homebody.core.formats import digest
+from homebody.core.graph import Source
 from homebody.device import signals
 from homebody.device.clearance import Clearance
-from homebody.device.controls import MB
+from homebody.device.controls import DAY, MB
 from homebody.device.home import OWNER, Home
 from homebody.device.store import Origin, Store, requests_of
 from homebody.sandbox import AppFailure
 
 MAX_FACT = 2**14
 
-_NEEDS: dict[type, calls.Use] = {
-    calls.AskLog: "read the log",
-    calls.AskSeen: "read the log",
-    calls.AskFacts: "read user data",
-    calls.AskSignals: "read user data",
-    calls.AskContent: "read user data",
-    calls.AskGet: "read the store",
-    calls.AskKeys: "read the store",
-    calls.AskPut: "write the store",
-    calls.AskInfer: "infer",
+# What a question needs: of its stage, and in a graph, of the steps' inputs.
+_NEEDS: dict[type, tuple[calls.Use, Source]] = {
+    calls.AskLog: ("read the log", "events"),
+    calls.AskSeen: ("read the log", "events"),
+    calls.AskFacts: ("read user data", "facts"),
+    calls.AskSignals: ("read user data", "signals"),
+    calls.AskContent: ("read user data", "partners"),
+    calls.AskHealth: ("read the store", "health"),
+    calls.AskGet: ("read the store", "store"),
+    calls.AskKeys: ("read the store", "store"),
+    calls.AskPut: ("write the store", "store"),
+    calls.AskInfer: ("infer", "facts"),
 }
 
 
@@ -50,9 +53,18 @@ def parse(codec: Any, data: bytes, kind: Any = Any) -> Any:
 
 class Answers:
     def __init__(
-        self, home: Home, cleared: Clearance, held: ExitStack, deadline: float, public: bytes = b""
+        self,
+        home: Home,
+        cleared: Clearance,
+        held: ExitStack,
+        deadline: float,
+        public: bytes = b"",
+        until: float | None = None,
     ) -> None:
-        """Locks go on `held`, which the caller closes after `save`."""
+        """Locks go on `held`, which the caller closes after `save`. A window ends at `until`."""
+        days = cleared.graph and cleared.graph.window_days
+        until = home.now() if until is None else until
+        self._window = (until - days * DAY, until) if days else None
         self._home, self._cleared, self._app = home, cleared, cleared.app
         self._held, self._deadline, self._public = held, deadline, public
         self._reads = cleared.app.head.manifest.reads
@@ -64,7 +76,7 @@ class Answers:
     def __call__(self, data: bytes) -> bytes:
         question = parse(msgspec.msgpack, data, calls.Question)
         try:
-            self._check_stage(_NEEDS.get(type(question)))
+            self._check(question)
             return calls.ANSWER + msgspec.msgpack.encode(self._answer(question))
         except _Denied as denial:
             return calls.DENIAL + msgspec.msgpack.encode(str(denial))
@@ -78,10 +90,19 @@ class Answers:
         if any(value is not None for value, _ in self._writes.values()):
             self.store.check_room()
 
-    def _check_stage(self, use: calls.Use | None) -> None:
-        if use and use not in calls.MAY[self._cleared.stage]:
+    def _check(self, question: calls.Question) -> None:
+        if type(question) not in _NEEDS:
+            return
+        (use, source), work = _NEEDS[type(question)], self._cleared.work
+        if use not in calls.MAY[self._cleared.stage]:
             able = " or ".join(stage for stage, may in calls.MAY.items() if use in may)
             raise _Denied(f"{self._cleared.stage} may not {use}. Do that in {able}.")
+        if isinstance(question, calls.AskLog) and question.app not in (None, self._app.name):
+            source = "partners"
+        if work and source not in work.reads.values():
+            raise _Denied(f'This step reads no {source}. Give it the input graph.read("{source}").')
+        if self._window and isinstance(question, calls.AskSeen):
+            raise _Denied("This task sees only a window of events. Use ctx.events().")
 
     def _answer(self, question: calls.Question) -> object:
         name = self._app.name
@@ -94,6 +115,13 @@ class Answers:
                 return dict(self._facts())
             case calls.AskSignals():
                 return dict(self._signals())
+            case calls.AskHealth():
+                held = (
+                    self.store.all("health", name)
+                    if self._cleared.allows(f"read store {name}")
+                    else {}
+                )
+                return {version: counts for version, (counts, _) in held.items()}
             case calls.AskContent(other, file):
                 return self._partner_content(other, file)
             case calls.AskGet(key):
@@ -112,9 +140,13 @@ class Answers:
         if log == "requests" and not own:
             raise _Denied("An app can read only its own requests. Use ctx.requests().")
         if not self._may_read_events(app):
-            return calls.Page([], more=False)
+            return calls.Page([], 0)
         store = self.store if own else self._home.store(self._cleared.partners[app].business)
-        return store.page(requests_of(app) if log == "requests" else app, limit, before)
+        page = store.page(requests_of(app) if log == "requests" else app, limit, before)
+        if self._window:
+            start, end = self._window
+            return calls.Page([row for row in page.rows if start <= row[3] < end], page.before)
+        return page
 
     def _may_read_events(self, app: str) -> bool:
         if app != self._app.name:

@@ -40,13 +40,14 @@ class Ttls(Record, frozen=True):
 
 
 class Caps(Record, frozen=True):
-    """In ρ."""
+    """In ρ, and the δ that discovering keys may spend."""
 
     instance: Amount = budget.to_rho(budget.Caps().instance)
     business: Amount = budget.to_rho(budget.Caps().business)
+    delta: Annotated[float, Meta(ge=0, le=1)] = budget.to_rho(budget.Caps().delta)
 
     def in_units(self) -> budget.Caps:
-        return budget.Caps(budget.to_units(self.instance), budget.to_units(self.business))
+        return budget.Caps(*map(budget.to_units, (self.instance, self.business, self.delta)))
 
 
 class Choices(Record, frozen=True):

@@ -9,7 +9,7 @@ from homebody.core import bundle
 from homebody.core.calls import Event
 from homebody.core.errors import HomebodyError, MachineError, Refused
 from homebody.core.rounds import Trust
-from homebody.device import clearance, runner, serving, signals, updates
+from homebody.device import clearance, hosts, runner, serving, signals, updates
 from homebody.device.controls import DAY
 from homebody.device.exchange import MARGIN, Exchange, Synced
 from homebody.device.home import OWNER, Home
@@ -67,11 +67,19 @@ class Device:
         self._home.tidy()
         return count
 
-    def request(self, app: str, params: object = None) -> Result:
-        """Run the app for this user. A failing or slow app gives its fallback by its deadline."""
-        result = serving.request(self._home, self._home.registry.app(app), params)
+    def request(self, app: str, params: object = None, *, task: str = "") -> Result:
+        """Run the app for this user. A failing or slow app gives its fallback by its deadline.
+
+        With `task`, the result is what that graph shows, in place of `on_request`'s.
+        """
+        result = serving.request(self._home, self._home.registry.app(app), params, task)
         self._home.tidy()
         return result
+
+    def ask(self, app: str, task: str, params: object = None) -> int:
+        """One of the task's values, by randomized response. It is paid for from the budget, takes a
+        fixed time, and is safe to give to a host that the user does not trust."""
+        return hosts.answer(self._home, self._home.registry.app(app), task, params)
 
     def report(self, app: str, event: Event) -> HomebodyError | None:
         """Record a view, click or conversion, and tell the app. Returns the app's failure, if any.

@@ -8,19 +8,20 @@ code ran. Whatever goes wrong in between becomes a zero report, with no outward 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from homebody.core import bounding, policy, rounds
+from homebody.core import policy, reports, rounds
 from homebody.core.bundle import App
+from homebody.core.checker import Exit
 from homebody.core.errors import MachineError, Refused
-from homebody.core.keys import seal
-from homebody.core.manifest import Task
+from homebody.core.graph import Graph
+from homebody.core.local import Oracle
 from homebody.device import clearance, runner
 from homebody.device.home import Home
-from homebody.device.ledger import Booking, Parcel
+from homebody.device.ledger import Charge, Parcel
 from homebody.device.machine import Link
 
 MAX_OFFERS = 64  # per app and sync
 MAX_REPORT = 64 * 2**20
-_START = 2.0  # seconds to start the sandbox
+START = 2.0  # seconds to start the sandbox
 MARGIN = 0.5  # seconds to stop the sandbox and store a report
 _BOUNDING_RATE = 5e6  # bytes of hostile output a second: several times slower than measured
 
@@ -36,7 +37,6 @@ class Synced:
 
 class _Job(NamedTuple):
     round: rounds.VerifiedRound
-    task: Task
     cleared: clearance.Clearance
 
 
@@ -52,7 +52,8 @@ class Exchange:
         # All fetching comes first, and all sending after the last slot, so no request's time can
         # show how long business code took.
         jobs = [job for app in apps for job in self._jobs(app)]
-        send_at = home.now() + _START + sum(_slot(job.task) for job in jobs)
+        described = [job.round.descriptor for job in jobs]
+        send_at = home.now() + START + sum(slot(it.graph, it.exit) for it in described)
         if paid := [job for job in jobs if self._pay(job, send_at)]:
             home.db.settle()  # losing the write-ahead log must not give budget back
         by_name = {app.name: app for app in apps}
@@ -69,67 +70,73 @@ class Exchange:
         jobs = []
         for offer in self.link.offers(app.business, app.name)[:MAX_OFFERS]:
             try:
-                if self.trust is None:
-                    raise Refused("no-trust", "This device joins no round. Give it a trust file.")
                 round_ = rounds.verify_offer(offer, self.trust)
-                if not self.home.ledger.has_paid(round_.id):
-                    task = _declared(app, round_.descriptor)
-                    cleared = clearance.clear(self.home, app, "task", round_.descriptor.task)
-                    jobs.append(_Job(round_, task, cleared))
+                it = round_.descriptor
+                if self._is_my_turn(it) and not self.home.ledger.has_paid(round_.id):
+                    _check_declared(app, it)
+                    jobs.append(
+                        _Job(round_, clearance.clear(self.home, app, "task", it.task, it.step))
+                    )
             except Refused as refusal:
                 self._refuse(app, refusal)
         return jobs
 
+    def _is_my_turn(self, it: rounds.Descriptor) -> bool:
+        turn, turns = it.turn
+        return turns == 1 or self.home.lot(it.business + it.instance.encode()) % turns == turn
+
     def _pay(self, job: _Job, send_at: float) -> bool:
         home, cleared, it = self.home, job.cleared, job.round.descriptor
-        quotas, caps = cleared.terms.quotas, cleared.terms.caps.in_units()
-        booking = Booking(job.round, job.task.purpose, job.task.seconds, send_at)
+        decisions = cleared.decisions
+        if it.quorum is None:  # no sense in paying for a report that may not go
+            decisions += self._may_go(cleared.app, it.graph.purpose, local=True)
         try:
-            cleared.require_start()
+            policy.require(decisions[len(cleared.decisions) :])
             if it.deadline < send_at:
                 raise Refused("round-closed", "The round closes too soon. Wait for the next.")
-            try:
-                home.machine.check_can_run(cleared.app)
-            except MachineError as error:
-                raise Refused("cannot-run", str(error)) from error
-            if job.task.seconds > quotas.call_seconds:
-                raise Refused("quota", f"A task may ask for {quotas.call_seconds:g} s at most.")
+            check_ready(home, cleared)
             with home.db.transaction():
-                if not home.ledger.pay(booking, caps, quotas.daily_seconds, home.now()):
-                    return False
-                home.log(
-                    "pay", cleared.app, detail=it.task, decisions=cleared.decisions, cost=it.cost
-                )
+                if paid := pay(home, cleared, Charge.of(job.round), it.task):
+                    home.ledger.book(job.round, send_at)
         except Refused as refusal:
-            self._refuse(cleared.app, refusal, cleared.decisions)
+            self._refuse(cleared.app, refusal, decisions)
             return False
-        return True
+        return paid
 
     def _prepare(self, job: _Job) -> None:
-        round_ = job.round
+        round_, it = job.round, job.round.descriptor
         try:
-            bounded = runner.contribute(
-                self.home, job.cleared, round_.descriptor.task, round_.public
-            )
+            bounded = runner.contribute(self.home, job.cleared, it.exit, round_.public, it.opens)
         except Exception as error:  # any failure may depend on the user's data, so none may show
             self.home.machine.on_zero_report(error)
-            bounded = bounding.zero(round_.descriptor.layout)
-        self.home.ledger.fill(round_.id, rounds.seal_report(round_, bounded))
+            bounded = reports.blank(it.exit.layout)
+        self.home.ledger.fill(
+            round_.id, round_.envelope.close(bounded, self.home.machine.noise_key())
+        )
 
     def _parcel(self, round_id: bytes) -> Parcel | None:
         """None if another process delivered it."""
         parcel = self.home.ledger.parcel(round_id)
         if parcel and parcel.report is None:  # the process that paid has died, or is late
-            zeros = seal(bytes(parcel.size), parcel.key, rounds.report_info(round_id))
-            self.home.ledger.fill(round_id, zeros)
+            zeros = reports.blank(parcel.envelope.shape)
+            self.home.ledger.fill(
+                round_id, parcel.envelope.close(zeros, self.home.machine.noise_key())
+            )
             return self.home.ledger.parcel(round_id)
         return parcel
+
+    def _may_go(
+        self, app: App, purpose: policy.Purpose, local: bool
+    ) -> tuple[policy.Decision, ...]:
+        acts = [policy.Act("upload", "write", "report", private=True)]
+        if local:
+            acts.append(policy.Act("upload", "write", "endpoint", self.link.address))
+        return tuple(each for act in acts for each in clearance.ask(self.home, app, purpose, act))
 
     def _deliver(self, app: App, round_id: bytes, parcel: Parcel) -> None:
         home, report = self.home, parcel.report or b""
         # Asked again, as the owner may have withdrawn consent since the round was paid for.
-        act = policy.Act("upload", "write", "report", private=True)
-        decisions = clearance.ask(home, app, parcel.purpose, act)
+        decisions = self._may_go(app, parcel.purpose, isinstance(parcel.envelope.shape, Oracle))
         try:
             policy.require(decisions)
             # Logged first, so that nothing leaves without a record. A retry is logged again.
@@ -146,19 +153,40 @@ class Exchange:
         self.home.log("refuse", app, detail=why.reason, decisions=decisions)
 
 
-def _declared(app: App, it: rounds.Descriptor) -> Task:
-    task = app.head.manifest.tasks.get(it.task)
-    if (it.business, it.app) != (app.business, app.name) or task is None:
-        raise Refused("unknown-task", f"The installed {app.name} has no such task. Update it.")
-    if (it.layout, it.sigma) != (task.layout, task.sigma):
-        raise Refused("undeclared", "The round's bound or noise is not what the app declared.")
-    if it.report_size > MAX_REPORT:
-        raise Refused(
-            "too-large", f"A report can have {MAX_REPORT >> 20} MiB. Use a sparse layout."
+def check_ready(home: Home, cleared: clearance.Clearance) -> None:
+    """Refuses, unpaid, a task that policy, quota or this machine would not let run."""
+    cleared.require_start()
+    most = cleared.terms.quotas.call_seconds
+    if cleared.graph and cleared.graph.seconds > most:
+        raise Refused("quota", f"A task may ask for {most:g} s at most.")
+    try:
+        home.machine.check_can_run(cleared.app)
+    except MachineError as error:
+        raise Refused("cannot-run", str(error)) from error
+
+
+def pay(home: Home, cleared: clearance.Clearance, charge: Charge, task: str) -> bool:
+    terms = cleared.terms
+    with home.db.transaction():
+        paid = home.ledger.pay(
+            charge, terms.caps.in_units(), terms.quotas.daily_seconds, home.now()
         )
-    return task
+        if paid:
+            cost = charge.exit.cost
+            home.log("pay", cleared.app, detail=task, decisions=cleared.decisions, cost=cost)
+    return paid
 
 
-def _slot(task: Task) -> float:
-    """The time set aside for a round, from public facts alone."""
-    return task.seconds + MARGIN + runner.output_limit(task.layout) / _BOUNDING_RATE
+def slot(graph: Graph, exit_: Exit) -> float:
+    """The time set aside for a noise step, from public facts alone."""
+    return graph.seconds + MARGIN + reports.output_limit(exit_.layout) / _BOUNDING_RATE
+
+
+def _check_declared(app: App, it: rounds.Descriptor) -> None:
+    graph = app.head.manifest.tasks.get(it.task)
+    if (it.business, it.app) != (app.business, app.name) or graph is None:
+        raise Refused("unknown-task", f"The installed {app.name} has no such task. Update it.")
+    if it.graph != graph:
+        raise Refused("undeclared", "The round's graph is not the one that the app declared.")
+    if it.report_size > MAX_REPORT:
+        raise Refused("too-large", f"A report can have {MAX_REPORT >> 20} MiB. Send fewer cells.")

@@ -89,6 +89,7 @@ def _app(home: Home, store: Store, app: App, whole: bool) -> dict[str, Any]:
         "tasks": {name: task.purpose for name, task in manifest.tasks.items()},
         **{key: _log(store, s) if whole else store.count(s) for key, s in streams.items()},
         "store": kept if whole else len(kept),
+        "health": _records(store, "health", app.name),
         "hidden_content": msgspec.json.decode(store.get("hidden", app.name, "content") or b"[]"),
     }
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from homebody.core.bundle import App
 from homebody.core.formats import digest
+from homebody.core.keys import derive
 from homebody.device import audit, ledger, registry, store
 from homebody.device.database import Database
 from homebody.device.disk import write_whole
@@ -25,7 +26,7 @@ _MARKS = ("shelf", "opened")
 
 class Home:
     def __init__(self, folder: Path, key: bytes, machine: Machine) -> None:
-        self.folder, self.machine = folder, machine
+        self.folder, self.machine, self._key = folder, machine, key
         # These appear only after the ledger, and the marks are never removed. Beside them, an
         # absent ledger was lost, and starting a new one would refill every budget.
         used = any(name.endswith(".store") or name in _MARKS for name in os.listdir(folder))  # noqa: PTH208
@@ -47,6 +48,10 @@ class Home:
 
     def now(self) -> float:
         return self.machine.clock.now()
+
+    def lot(self, context: bytes) -> int:
+        """A lasting random number, different for each context. It depends on no data."""
+        return int.from_bytes(derive(self._key, "lot", context)[:8])
 
     def log(self, action: audit.Action, app: App | None = None, **details: Any) -> None:
         names = (app.business, app.name) if app else (b"", "")

@@ -9,70 +9,93 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from homebody.core import budget
+from homebody.core.checker import Exit
 from homebody.core.errors import Refused
+from homebody.core.formats import decode, encode
+from homebody.core.graph import Graph
 from homebody.core.policy import Purpose
+from homebody.core.reports import Envelope
 from homebody.core.rounds import VerifiedRound
 from homebody.device.controls import DAY
 from homebody.device.database import Database
 
 SCHEMA = (
-    "create table charges (round primary key, business, instance, cost, time, seconds) "
+    "create table charges "
+    "(round primary key, business, instance, step, number, cost, delta, seconds, time) "
     "without rowid",
-    # `key` and `size` are what it takes to seal a zero report if business code gives none.
-    "create table outbox (round, app, purpose, cost, send_at, deadline, key, size, report)",
+    "create table outbox (round, app, purpose, cost, send_at, deadline, envelope, report)",
 )
+
+
+class Charge(NamedTuple):
+    """One use of one noise step."""
+
+    round: bytes
+    business: bytes
+    instance: str
+    step: str  # with its app and task
+    number: int
+    graph: Graph
+    exit: Exit
+
+    @classmethod
+    def of(cls, round_: VerifiedRound) -> "Charge":
+        it = round_.descriptor
+        step = f"{it.app}/{it.task}/{it.step}"
+        return cls(round_.id, it.business, it.instance, step, it.number, it.graph, it.exit)
 
 
 class Parcel(NamedTuple):
     app: str
     purpose: Purpose
     cost: int
-    key: bytes
-    size: int
+    envelope: Envelope
     report: bytes | None
-
-
-class Booking(NamedTuple):
-    """What joining a round commits the device to."""
-
-    round: VerifiedRound
-    purpose: Purpose
-    seconds: float  # set aside for business code
-    send_at: float
 
 
 class Ledger:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def pay(self, booking: Booking, caps: budget.Caps, daily_seconds: float, now: float) -> bool:
-        """Debit the round and book its upload. False if it was paid for before."""
-        round_, it = booking.round, booking.round.descriptor
+    def pay(self, charge: Charge, caps: budget.Caps, daily_seconds: float, now: float) -> bool:
+        """False if the round was paid for before."""
+        cost, delta = charge.exit.cost, budget.to_units(charge.exit.delta)
         with self._db.transaction():
-            if self.has_paid(round_.id):
+            if self.has_paid(charge.round):
                 return False
-            cost = it.cost
             # A charge dated after `now` counts too, and none is dated before an earlier one, so
             # turning the clock back frees nothing, then or later.
-            ((instance, business, today, latest),) = self._db.run(
-                "select sum(cost * (instance = ?)), sum(cost * (time > ?)), "
-                "total(seconds * (time > ?)), max(time) from charges where business = ?",
-                *(it.instance, now - budget.WINDOW, now - DAY, it.business),
+            (totals,) = self._db.run(
+                "select sum(cost * (instance = ?1)), sum(cost * (time > ?2)), "
+                "sum(delta * (instance = ?1 or time > ?2)), total(seconds * (time > ?3)), "
+                "max(time) from charges where business = ?4",
+                *(charge.instance, now - budget.WINDOW, now - DAY, charge.business),
             )
-            budget.admit(cost, instance or 0, business or 0, caps)
-            if today + booking.seconds > daily_seconds:
+            instance, business, deltas, today, latest = (total or 0 for total in totals)
+            budget.admit(cost, instance, business, caps)
+            budget.admit_delta(delta, deltas, caps)
+            if instance:
+                _check_turn(charge, self.joined(charge.business, charge.instance, charge.step))
+            if today + charge.graph.seconds > daily_seconds:
                 raise Refused("quota", "The business has used its task time for today. Try later.")
             self._db.run(
-                "insert into charges values (?, ?, ?, ?, ?, ?)",
-                *(round_.id, it.business, it.instance, cost, max(now, latest or now)),
-                booking.seconds,
-            )
-            self._db.run(
-                "insert into outbox values (?, ?, ?, ?, ?, ?, ?, ?, null)",
-                *(round_.id, it.app, booking.purpose, cost, booking.send_at, it.deadline),
-                *(round_.key.sealing, it.layout.nbytes),
+                "insert into charges values (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(*charge[:5], cost, delta, charge.graph.seconds, max(now, latest)),
             )
         return True
+
+    def book(self, round_: VerifiedRound, send_at: float) -> None:
+        """Commit to a paid round's upload, in the transaction that paid."""
+        it = round_.descriptor
+        self._db.run(
+            "insert into outbox values (?, ?, ?, ?, ?, ?, ?, null)",
+            *(round_.id, it.app, it.graph.purpose, it.exit.cost, send_at, it.deadline),
+            encode(round_.envelope),
+        )
+
+    def joined(self, business: bytes, instance: str, step: str) -> list[int]:
+        query = "select number from charges where business = ? and instance = ? and step = ?"
+        return [number for (number,) in self._db.run(query, business, instance, step)]
 
     def statement(self, business: bytes, now: float) -> tuple[int, dict[str, int]]:
         """What counts against the business's ceiling now, and what each instance has spent."""
@@ -106,8 +129,10 @@ class Ledger:
         return [(at, round_id) for at, round_id, app, end in rows if app in apps and end >= now]
 
     def parcel(self, round_id: bytes) -> Parcel | None:
-        query = "select app, purpose, cost, key, size, report from outbox where round = ?"
-        return next((Parcel(*row) for row in self._db.run(query, round_id)), None)
+        query = "select app, purpose, cost, envelope, report from outbox where round = ?"
+        for app, purpose, cost, envelope, report in self._db.run(query, round_id):
+            return Parcel(app, purpose, cost, decode(envelope, Envelope), report)
+        return None
 
     def delivered(self, round_id: bytes) -> None:
         self._db.run("delete from outbox where round = ?", round_id)
@@ -115,3 +140,10 @@ class Ledger:
     def cancel(self, app: str) -> None:
         """Drop an app's undelivered reports. Their charges stay."""
         self._db.run("delete from outbox where app = ?", app)
+
+
+def _check_turn(charge: Charge, joined: list[int]) -> None:
+    if len(joined) >= charge.graph.joins:
+        raise Refused("joined-enough", "The device has joined this task as often as it declares.")
+    if charge.number in joined:
+        raise Refused("too-close", "The device has joined this repeat of the task already.")

@@ -25,6 +25,10 @@ class Clock:
 class Link(Protocol):
     """The way to a server. What a device asks for never depends on its data."""
 
+    @property
+    def address(self) -> str:
+        """Where uploads go."""
+
     def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
         """A version newer than `installed`, if there is one."""
 
@@ -45,6 +49,8 @@ class Machine:
     app_seed: Callable[[], int] = lambda: secrets.randbits(32)
     # Hears why a report became zeros. That may hold user data, so a real device tells nobody.
     on_zero_report: Callable[[Exception], None] = lambda _: None
+    # Keys local noise. Only the simulator, which labels its results, makes it predictable.
+    noise_key: Callable[[], bytes] = lambda: secrets.token_bytes(32)
     sense: Callable[[str], object] = signals.sense
 
     def check_can_run(self, app: App) -> None:

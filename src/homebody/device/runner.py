@@ -4,15 +4,18 @@ Guarantees: whatever business code does ends in its result or an `AppFailure`, b
 The caller owes a clearance that is in the audit trail.
 """
 
+import functools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 
 import msgspec
+from msgspec.structs import replace
 
-from homebody.core import bounding, calls
+from homebody.core import calls, checker, reports
 from homebody.core.errors import Refused
 from homebody.core.formats import digest
+from homebody.core.graph import Constant
 from homebody.device.answers import Answers, parse
 from homebody.device.clearance import Clearance
 from homebody.device.controls import MB, Terms
@@ -20,12 +23,9 @@ from homebody.device.home import Home
 from homebody.device.store import Store
 from homebody.sandbox import AppFailure, Limits, Program
 
+_digest = functools.lru_cache(maxsize=1)(digest)  # a fleet gets one public input many times
+
 Keep = Callable[[Store, bytes], None]
-
-
-def output_limit(layout: bounding.Layout) -> int:
-    """Room for a value and an index in every cell."""
-    return 16 * layout.size + 2**20
 
 
 def deadline_for(cleared: Clearance) -> float:
@@ -46,7 +46,7 @@ def serve(
         if store.seconds_used() >= cleared.terms.quotas.daily_seconds:
             raise Refused("quota", "The business has used its time for today (daily_seconds).")
         try:
-            call = _call(home, cleared, store, cleared.stage, argument=argument)
+            call = _call(home, cleared, store, argument)
             limits = _limits(cleared.terms, deadline, int(cleared.terms.quotas.output_mb * MB))
             result = home.machine.sandbox.call(program(home, cleared), call, limits, answers)
             # A request's own record and its time are not worth a wait for the disk.
@@ -55,24 +55,39 @@ def serve(
                 answers.save()
                 if keep:
                     keep(store, result)
-                store.use_seconds(time.monotonic() - started)
-        except (AppFailure, Refused):
-            store.use_seconds(time.monotonic() - started)
+                _account(store, cleared, started, None)
+        except (AppFailure, Refused) as error:
+            _account(store, cleared, started, error)
             raise
     return result
 
 
-def contribute(home: Home, cleared: Clearance, task: str, public: bytes) -> bytes:
-    """The app's contribution to a task, bounded."""
-    declared = cleared.app.head.manifest.tasks[task]
-    deadline = time.monotonic() + declared.seconds
+def _account(store: Store, cleared: Clearance, started: float, error: Exception | None) -> None:
+    app = cleared.app
+    with store.db.transaction():
+        store.use_seconds(time.monotonic() - started)
+        if cleared.allows(f"write store {app.name}/health"):
+            late = isinstance(error, AppFailure) and error.kind == "timeout"
+            store.count_call(app.name, app.version, "late" if late else "failed" if error else "ok")
+
+
+def contribute(
+    home: Home,
+    cleared: Clearance,
+    exit_: checker.Exit,
+    public: bytes = b"",
+    until: float | None = None,
+    argument: bytes = b"{}",
+) -> bytes:
+    """The app's value for a noise step, bounded. It is still raw."""
+    assert cleared.graph and cleared.work == exit_.work
+    deadline = time.monotonic() + cleared.graph.seconds
     with ExitStack() as held:
-        answers = Answers(home, cleared, held, deadline, public)
-        call = _call(home, cleared, answers.store, declared.function, public=digest(public))
-        limits = _limits(cleared.terms, deadline, output_limit(declared.layout))
+        answers = Answers(home, cleared, held, deadline, public, until)
+        call = _call(home, cleared, answers.store, argument, public and _digest(public))
+        limits = _limits(cleared.terms, deadline, reports.output_limit(exit_.layout))
         result = home.machine.sandbox.call(program(home, cleared), call, limits, answers)
-    raw = parse(msgspec.msgpack, result, calls.Contribution)
-    return bounding.encode(declared.layout, raw.indices, raw.values)
+    return reports.bound(exit_.layout, parse(msgspec.msgpack, result, calls.Contribution))
 
 
 def warm(home: Home, cleared: Clearance) -> None:
@@ -86,16 +101,20 @@ def program(home: Home, cleared: Clearance) -> Program:
     return Program(whole.files, f"{whole.digest}/render") if cleared.stage == "on_render" else whole
 
 
-def _call(home: Home, cleared: Clearance, store: Store, function: str, **extra: bytes) -> bytes:
+def _call(
+    home: Home, cleared: Clearance, store: Store, argument: bytes, public: bytes = b""
+) -> bytes:
     app, hidden = cleared.app, None
     # What the filter dropped depends on the user's data, so rendering is not told.
     filtered = "on_download" in app.head.manifest.callbacks and cleared.stage != "on_download"
     if filtered and cleared.allows(f"read store {app.name}"):
         hidden = store.get("hidden", app.name, "content")
     names = msgspec.json.decode(hidden or b"[]", type=tuple[str, ...])
-    call = calls.Call(
-        cleared.stage, function, home.machine.app_seed(), home.now(), hidden=names, **extra
-    )
+    call = calls.Call(cleared.stage, home.machine.app_seed(), home.now(), argument, names)
+    if cleared.graph and (work := cleared.work):
+        params = tuple(name for name, source in work.reads.items() if source == "params")
+        given = {s.name: s.value for s in cleared.graph.steps if isinstance(s, Constant)}
+        call = replace(call, code=work.code, given=given, params=params, public=public)
     return msgspec.msgpack.encode(call)
 
 

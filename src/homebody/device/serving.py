@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from homebody.core import checker
 from homebody.core.bundle import App
 from homebody.core.calls import Event
 from homebody.core.errors import HomebodyError, InputError, Refused
@@ -58,12 +59,14 @@ def record(home: Home, app: App, events: Iterable[Event]) -> int:
     return len(rows)
 
 
-def request(home: Home, app: App, params: object, request_id: str = "") -> Result:
+def request(home: Home, app: App, params: object, task: str = "", request_id: str = "") -> Result:
     manifest, request_id = app.head.manifest, request_id or os.urandom(16).hex()
-    if "on_request" not in manifest.callbacks:
+    if task and not (task in manifest.tasks and checker.check(manifest.tasks[task]).screen):
+        raise InputError(f"{app.name} has no task {task!r} that shows a value. Add graph.show.")
+    if not task and "on_request" not in manifest.callbacks:
         raise InputError(f"{app.name} has no on_request. Define it in app.py.")
     argument = to_json({} if params is None else params, "A request's params", MAX_PARAMS)
-    cleared = clearance.clear(home, app, "on_request")
+    cleared = clearance.clear(home, app, "on_request", task)
     deadline, value = runner.deadline_for(cleared), None
     renders = clearance.clear(home, app, "on_render") if "on_render" in manifest.callbacks else None
     # Both are logged now, or the trail would show whether on_request failed on this user's data.

@@ -23,13 +23,18 @@ SCHEMA = (
     "primary key (origin, app, name)) without rowid",
 )
 
-Origin = Literal["declared", "collected", "inferred", "store", "hidden", "usage"]
+Origin = Literal["declared", "collected", "inferred", "store", "hidden", "health", "usage"]
 Row = tuple[str, str, float, bytes, str]  # item, kind, time, JSON data and request
 
 FOREVER = 1e18
 _PAGE_BYTES = 2 * MB
 _MOST_REMEMBERED = 20_000
-_HELD: dict[Origin, Held] = {"inferred": "inferred", "store": "store", "hidden": "store"}
+_HELD: dict[Origin, Held] = {
+    "inferred": "inferred",
+    "store": "store",
+    "hidden": "store",
+    "health": "store",
+}
 _LIVE = "origin = ? and app = ? and expires > ? and written > ?"
 
 
@@ -58,7 +63,7 @@ class Store:
             "where stream = ? and seq < ? and written > ? order by seq desc limit ?",
             *(4, _PAGE_BYTES, stream, before, self._oldest_event, limit),
         )
-        return calls.Page(rows, cut or len(rows) == limit)
+        return calls.Page(rows, rows[-1][0] if cut or len(rows) == limit else 0)
 
     def rows(self, stream: str) -> Iterator[Row]:
         """The whole stream, newest first."""
@@ -133,6 +138,13 @@ class Store:
         with self.db.transaction():
             self.put("usage", "", {"seconds": self.seconds_used() + seconds}, DAY - self._now % DAY)
 
+    def count_call(self, app: str, version: int, outcome: Literal["ok", "failed", "late"]) -> None:
+        with self.db.transaction():
+            counts = json.loads(self.get("health", app, str(version)) or "[0, 0, 0]")
+            added = 1, outcome == "failed", outcome == "late"
+            total = [old + new for old, new in zip(counts, added, strict=True)]
+            self.put("health", app, {str(version): json.dumps(total).encode()})
+
     def has_room(self) -> bool:
         return self.db.size() <= self._terms.quotas.storage_mb * MB
 
@@ -153,7 +165,7 @@ class Store:
                 known[stream] = {item: at for item, at in written.items() if at > oldest}
         self._expire(
             "delete from records where expires <= ?1 or origin = 'inferred' and written <= ?1 - ?2 "
-            "or origin in ('store', 'hidden') and written <= ?1 - ?3 returning expires",
+            "or origin in ('store', 'hidden', 'health') and written <= ?1 - ?3 returning expires",
             *(self._now, self._ttl("inferred"), self._ttl("store")),
         )
         self.db.settle()

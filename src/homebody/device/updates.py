@@ -60,6 +60,7 @@ class FolderLink:
     """Updates from a folder of `.bundle` files. It offers no rounds."""
 
     folder: Path
+    address = "folder"
 
     def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
         if not self.folder.is_dir():

@@ -7,18 +7,16 @@ The caller, who is not trusted, owes nothing.
 """
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
-import numpy as np
 from Crypto.Protocol.SecretSharing import Shamir
-from numpy.typing import NDArray
 
-from homebody.core import bounding, noise, policy, rounds
+from homebody.core import noise, policy, rounds
 from homebody.core.attestation import Attested, Attester
 from homebody.core.errors import Refused
 from homebody.core.formats import Message, decode, digest, encode
 from homebody.core.keys import Opener, Signer, derive, seal
+from homebody.enclave import sums
 
 
 class Enclave:
@@ -27,7 +25,7 @@ class Enclave:
         self._inbox = Opener(os.urandom(32))
 
     def make_key(self, descriptor: bytes) -> Attested:
-        quorum = _cleared(descriptor).quorum
+        quorum = _cleared(descriptor).keepers
         secret = os.urandom(32)
         shares = Shamir.split(quorum.threshold, len(quorum.coordinators), secret)
         info = rounds.deposit_info(digest(descriptor))
@@ -51,13 +49,14 @@ class Enclave:
         """Sum `reports`, given in order of their digests. `grants` is by coordinator's place."""
         descriptor = _cleared(key.descriptor)
         request = rounds.ShareRequest(key.round_id, batch, self._inbox.public)
-        secret = self._rebuild(key, descriptor.quorum, request, grants)
-        total, count, rejected = _sum(Opener(secret), request, descriptor.layout, reports)
+        secret = self._rebuild(key, descriptor.keepers, request, grants)
+        total = sums.add_up(Opener(secret), request, descriptor.exit, reports)
         stream = noise.Stream(self._noise_key(secret, request))
-        total += noise.discrete_gaussian(stream, descriptor.sigma, len(total))
+        keys, cells = sums.add_noise(total, descriptor.exit, stream)
         kind = self._platform.attest(batch).kind
-        cells = total.astype("<i8", copy=False).tobytes()
-        release = rounds.Release(key.round_id, batch, count, dict(rejected), kind, cells)
+        release = rounds.Release(
+            key.round_id, batch, total.reports, total.rejected, kind, cells, keys
+        )
         return encode(Signer(secret).sign(release))
 
     def _rebuild(
@@ -90,32 +89,13 @@ class Enclave:
 
 
 def _cleared(data: bytes) -> rounds.Descriptor:
+    """The descriptor, if the checker, which decoding runs, and the policy engine accept it."""
     it = decode(data, rounds.Descriptor)
     acts = (
         policy.Act("aggregate", "read", "report", it.task),
         policy.Act("aggregate", "run", "code", "sum"),
-        policy.Act("aggregate", "write", "release", it.task, private=it.sigma > 0),
+        policy.Act("aggregate", "write", "release", it.task, private=it.exit.sigma > 0),
     )
-    situation = policy.Situation(policy.Business(it.business.hex()), it.app, "measure")
+    situation = policy.Situation(policy.Business(it.business.hex()), it.app, it.graph.purpose)
     policy.require(policy.decide(situation, acts))
     return it
-
-
-def _sum(
-    opener: Opener, request: rounds.ShareRequest, layout: bounding.Layout, reports: Iterable[bytes]
-) -> tuple[NDArray[np.int64], int, Counter[str]]:
-    total, count, rejected = np.zeros(layout.size, np.int64), 0, Counter[str]()
-    batch, info = rounds.Batch(), rounds.report_info(request.round_id)
-    for report in reports:
-        if not batch.add(digest(report)):
-            continue
-        try:
-            bounding.add_into(total, layout, opener.open(report, info))
-            count += 1
-        except Refused as refusal:
-            rejected[refusal.reason] += 1
-        if count > bounding.MAX_REPORTS:
-            raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
-    if batch.digest() != request.batch:
-        raise Refused("wrong-batch", "These reports are not the batch that was pinned.")
-    return total, count, rejected

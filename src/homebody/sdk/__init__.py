@@ -1,22 +1,35 @@
 """What business code imports. See docs/apps.md."""
 
+from homebody.core.budget import epsilon_for, rho_for
 from homebody.core.calls import Event, Fact
+from homebody.core.errors import InputError
+from homebody.core.values import Released
 from homebody.sdk._content import Template, content
-from homebody.sdk._context import Context, Denied, Request, Sparse
+from homebody.sdk._context import Context, Denied, Grouped, Health, Request, Sparse
 from homebody.sdk._embeddings import Embeddings
 from homebody.sdk._filter import Filter
+from homebody.sdk._graph import Cells, Graph, Value
 from homebody.sdk._table import LockedTable
 
 __all__ = [
+    "Cells",
     "Context",
     "Denied",
     "Embeddings",
     "Event",
     "Fact",
     "Filter",
+    "Graph",
+    "Grouped",
+    "Health",
+    "InputError",
     "LockedTable",
+    "Released",
     "Request",
     "Sparse",
     "Template",
+    "Value",
     "content",
+    "epsilon_for",
+    "rho_for",
 ]

@@ -5,14 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-import numpy as np
 from numpy.typing import ArrayLike
 
 from homebody.core import calls
 from homebody.core.calls import Event, Fact
+from homebody.core.values import to_json
 from homebody.sdk._content import content
-
-_public: dict[bytes, bytes] = {}  # the last round's input, which a pooled worker needn't ask again
 
 
 class Denied(Exception):
@@ -26,6 +24,19 @@ class Sparse(NamedTuple):
     values: ArrayLike
 
 
+class Grouped(NamedTuple):
+    """A contribution of one row of cells for each key: an index if keys are declared, or text."""
+
+    keys: Sequence[int] | Sequence[str]
+    values: ArrayLike
+
+
+class Health(NamedTuple):
+    calls: int
+    failures: int
+    timeouts: int
+
+
 class Request(NamedTuple):
     """An earlier request to this app, and what the app answered."""
 
@@ -33,16 +44,6 @@ class Request(NamedTuple):
     time: float
     params: Any
     result: Any
-
-
-def to_json(value: object) -> bytes:
-    return msgspec.json.encode(value, enc_hook=_plain)
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    raise TypeError(f"Use plain JSON data or NumPy arrays, not {type(value).__name__}.")
 
 
 class _Line:
@@ -59,13 +60,12 @@ class _Line:
         self, log: Literal["events", "requests"], limit: int | None, app: str | None
     ) -> list[Event]:
         rows: list[tuple[int, str, str, float, bytes, str]] = []
-        more = True
-        while more and (limit is None or len(rows) < limit):
+        before = calls.END
+        while before and (limit is None or len(rows) < limit):
             wanted = calls.PAGE if limit is None else min(limit - len(rows), calls.PAGE)
-            before = rows[-1][0] if rows else calls.END
             page = self.ask(calls.AskLog(log, wanted, before, app), calls.Page)
             rows += page.rows
-            more = page.more
+            before = page.before
         return [
             Event(item, kind, time, msgspec.json.decode(data), request)
             for _, item, kind, time, data, request in reversed(rows)
@@ -142,15 +142,12 @@ class Context:
         """The coarse signals that the manifest names."""
         return dict(self._line.ask(calls.AskSignals()))
 
+    def health(self) -> dict[int, Health]:
+        """How each version's callbacks have fared on this device."""
+        found = self._line.ask(calls.AskHealth())
+        return {int(version): Health(*msgspec.json.decode(n)) for version, n in found.items()}
+
     def partner_content(self, app: str, name: str) -> bytes | None:
         """A file of another app, if it is installed and names this business as a partner."""
         found: bytes | None = self._line.ask(calls.AskContent(app, name))
         return found
-
-    @property
-    def public(self) -> bytes:
-        """In a task: the round's input, which is the same for every device."""
-        if self._call.public not in _public:
-            _public.clear()
-            _public[self._call.public] = self._line.ask(calls.AskPublic())
-        return _public[self._call.public]

@@ -13,9 +13,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from homebody.core import calls
-from homebody.sdk import _content
-from homebody.sdk._context import Context, Request, Sparse, to_json
+from homebody.core import calls, values
+from homebody.core.values import to_json
+from homebody.sdk import _content, _steps
+from homebody.sdk._context import Context, Request
 
 Ask = Callable[[bytes], bytes]
 
@@ -35,9 +36,14 @@ def _handle(app: object, request: bytes, ask: Ask) -> bytes:
     # A child inherits the zygote's random state, which would be the same in every call.
     random.seed(call.seed)
     np.random.seed(call.seed)
-    function, ctx = getattr(app, call.function), Context(call, ask)
+    ctx = Context(call, ask)
+    if call.stage == "server":
+        return values.encode(_steps.run(call, None))
     if call.stage == "task":
-        return msgspec.msgpack.encode(_contribution(function(ctx)))
+        return msgspec.msgpack.encode(_steps.contribution(_steps.run(call, ctx)))
+    if call.code:
+        return to_json(_steps.run(call, ctx))
+    function = getattr(app, call.stage)
     if call.stage == "on_event":
         return to_json(function(ctx, *_joined(call.argument)))
     return to_json(function(ctx, msgspec.json.decode(call.argument)))
@@ -46,8 +52,8 @@ def _handle(app: object, request: bytes, ask: Ask) -> bytes:
 def _rehearse() -> None:
     """Serve a made-up request, without the app. A forked child copies each page that it first
     touches, and this has it do so while nobody is waiting."""
-    call = calls.Call("on_request", "on_request", 0, 0.0)
-    page = calls.Page([(1, "item", "view", 0.0, b"{}", "")] * 200, more=False)
+    call = calls.Call("on_request", 0, 0.0)
+    page = calls.Page([(1, "item", "view", 0.0, b"{}", "")] * 200, 0)
     answers = (calls.ANSWER + msgspec.msgpack.encode(each) for each in (page, ["item"]))
     app = SimpleNamespace(on_request=lambda ctx, _: [ctx.events(), ctx.seen(["item"])])
     _handle(app, msgspec.msgpack.encode(call), lambda _: next(answers))
@@ -76,12 +82,3 @@ def _joined(argument: bytes) -> tuple[calls.Event, Request | None]:
     shape = tuple[calls.Event, tuple[str, float, dict[str, Any]] | None]
     event, request = msgspec.json.decode(argument, type=shape)
     return event, Request(request[0], request[1], **request[2]) if request else None
-
-
-def _contribution(result: Any) -> calls.Contribution:
-    if result is None:
-        result = Sparse([], [])
-    if isinstance(result, Sparse):
-        indices = np.asarray(result.indices, "<i8").tobytes()
-        return calls.Contribution(indices, np.asarray(result.values, "<f8").tobytes())
-    return calls.Contribution(None, np.asarray(result, "<f8").tobytes())

@@ -13,11 +13,12 @@ from typing import TypeVar
 import msgspec
 
 from homebody.coordinator import Coordinator
-from homebody.core import bundle, rounds
+from homebody.core import bundle, rounds, values
 from homebody.core.errors import InputError, MachineError, Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.enclave import Enclave
-from homebody.server.storage import Round, Storage
+from homebody.server import releases
+from homebody.server.storage import Round, State, Storage
 
 T = TypeVar("T")
 
@@ -25,6 +26,8 @@ _UNAVAILABLE = (Refused, MachineError, OSError)
 
 
 class Server:
+    address = "in-process"
+
     def __init__(
         self,
         path: Path,
@@ -50,19 +53,23 @@ class Server:
         round_id, it = digest(described), descriptor
         if self._storage.round(round_id) is None:
             # Saved before any coordinator sees it, as they sign only one key for a round.
-            draft = encode(rounds.Offer(self._enclave.make_key(described), (), public))
+            key = self._enclave.make_key(described) if it.quorum else None
+            draft = encode(rounds.Offer(key, (), public, b"" if key else described))
+            state: State = "keyed" if key else "open"
             self._storage.add_round(
-                Round(round_id, it.business, it.app, it.deadline, it.report_size, "keyed", draft)
+                Round(round_id, it.business, it.app, it.deadline, it.report_size, state, draft)
             )
         if (round_ := self._round(round_id)).state == "keyed":
             offer = decode(round_.offer, rounds.Offer)
-            signatures = tuple(self._ask(it.quorum, lambda each: each.endorse(offer.key)).values())
+            attested = offer.key
+            assert attested  # only a round with a key is ever "keyed"
+            signatures = tuple(self._ask(it.keepers, lambda each: each.endorse(attested)).values())
             signed = encode(msgspec.structs.replace(offer, endorsements=signatures))
             self._storage.advance(round_._replace(state="open", offer=signed), "keyed")
         return round_id
 
     def finish(self, round_id: bytes) -> bytes:
-        """Close the round and return its signed release."""
+        """Close the round and return its release. An enclave's is signed."""
         self._storage.advance(self._round(round_id)._replace(state="closed"), "open")
         round_ = self._round(round_id)
         if round_.state == "keyed":
@@ -70,10 +77,15 @@ class Server:
         release = round_.release or self._release(round_)
         self._storage.advance(round_._replace(state="released", release=release), "closed")
         self._storage.delete_reports(round_id)
-        for coordinator in self._coordinators:
+        for coordinator in self._coordinators if _descriptor(round_).quorum else ():
             with suppress(*_UNAVAILABLE):  # its pin still holds, and finishing again retries
                 coordinator.forget(round_id, release)
         return release
+
+    def released(self, round_id: bytes) -> values.Released:
+        """Finish the round, and return its release in the app's units."""
+        release = self.finish(round_id)
+        return releases.read(_descriptor(self._round(round_id)), release)
 
     def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
         return self._storage.newest_bundle(business, app, installed)
@@ -88,11 +100,13 @@ class Server:
         self._storage.close()
 
     def _release(self, round_: Round) -> bytes:
-        key = decode(decode(round_.offer, rounds.Offer).key.claims, rounds.RoundKey)
+        descriptor, attested = _descriptor(round_), decode(round_.offer, rounds.Offer).key
+        if attested is None:
+            return releases.estimate(descriptor, lambda: self._storage.arrivals(round_.id))
+        key = decode(attested.claims, rounds.RoundKey)
         batch = rounds.Batch(self._storage.reports(round_.id, "id")).digest()
         request = self._enclave.request_shares(round_.id, batch)
-        quorum = decode(key.descriptor, rounds.Descriptor).quorum
-        grants = self._ask(quorum, lambda each: each.grant(request))
+        grants = self._ask(descriptor.keepers, lambda each: each.grant(request))
         return self._enclave.release(key, batch, grants, self._storage.reports(round_.id, "data"))
 
     def _ask(self, quorum: rounds.Quorum, question: Callable[[Coordinator], T]) -> dict[int, T]:
@@ -117,3 +131,9 @@ class Server:
         if (round_ := self._storage.round(round_id)) is None:
             raise Refused("unknown-round", "There is no such round. Start it first.")
         return round_
+
+
+def _descriptor(round_: Round) -> rounds.Descriptor:
+    offer = decode(round_.offer, rounds.Offer)
+    data = decode(offer.key.claims, rounds.RoundKey).descriptor if offer.key else offer.descriptor
+    return decode(data, rounds.Descriptor)

@@ -106,6 +106,10 @@ class Storage:
         query = f"select {column} from reports where round = ? order by id"
         return (value for (value,) in self._db.execute(query, (round_id,)))
 
+    def arrivals(self, round_id: bytes) -> Iterator[bytes]:
+        query = "select data from reports where round = ? order by rowid"
+        return (data for (data,) in self._db.execute(query, (round_id,)))
+
     def delete_reports(self, round_id: bytes) -> None:
         self._db.execute("delete from reports where round = ?", (round_id,))
 

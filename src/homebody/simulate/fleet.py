@@ -126,7 +126,12 @@ class _Trip(Generic[T]):
         for person in people:
             seeds = _seeds(self.setting.seed, self.number, person.number)
             clock = SkippingClock(self.now)
-            machine = Machine(sandbox, shelf, clock, False, seeds.__next__, visit.note_failure)
+            machine = Machine(
+                *(sandbox, shelf, clock, False),
+                app_seed=lambda seeds=seeds: int.from_bytes(next(seeds)[:4]),  # type: ignore[misc]
+                on_zero_report=visit.note_failure,
+                noise_key=seeds.__next__,
+            )
             visit.results.append(self._call_on(person, machine))
         visit.enforced = sandbox.enforced
         return visit
@@ -156,6 +161,6 @@ def _equipment(folder: Path, isolation: Isolation) -> tuple[Sandbox, Shelf]:
     return Sandbox(RUNTIME, isolation, allow_unconfined=True), Shelf(folder / "shelf", shared=True)
 
 
-def _seeds(seed: bytes, *place: Any) -> Iterator[int]:
+def _seeds(seed: bytes, *place: Any) -> Iterator[bytes]:
     for call in itertools.count():
-        yield int.from_bytes(digest(seed + repr((place, call)).encode())[:4])
+        yield digest(seed + repr((place, call)).encode())

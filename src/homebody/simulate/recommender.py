@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from homebody.apps.recommender import training
-from homebody.author.tasks import calibrate
+from homebody.apps.recommender.task import graph
 from homebody.core import budget, bundle
 from homebody.core.errors import InputError
-from homebody.core.manifest import Manifest, Reads, Task
+from homebody.core.manifest import Manifest, Reads
 from homebody.device.device import Device
 from homebody.simulate import folder, population
 from homebody.simulate.evaluation import evaluate
@@ -22,7 +19,7 @@ from homebody.simulate.people import Users, hold_out
 from homebody.simulate.result import Privacy, Protection, Result
 from homebody.simulate.world import Progress, World, ask
 
-_APP = "recommender"
+_APP, _TASK = "recommender", "learn"
 _DEMO_USERS, _DEMO_ITEMS = 12_000, 300
 
 
@@ -138,27 +135,17 @@ def _train(world: World, users: Users, catalogue: list[str], rho: float) -> tupl
         plan = training.plan(len(users), len(catalogue), rho)
     except ValueError as error:
         raise InputError(str(error)) from None
-    tasks = {
-        step.function: Task(step.function, *calibrate(step.size, step.slots, step.clip, step.rho))
-        for step in plan.rounds
-    }
     reads = Reads(events="To rank items for you, and to learn privately which go together")
+    tasks = {_TASK: graph(plan).build()}
     manifest = Manifest(
         _APP, 1, reads=reads, callbacks=("on_request",), seconds=5, fallback=b"[]", tasks=tasks
     )
-    content = training.catalogue_content(catalogue)
-    world.publish(manifest, _files(content))
-    releases: list[NDArray[np.float64]] = []
-    for step in plan.rounds:
-        public, last = training.public_input(plan, releases), step is plan.rounds[-1]
-        releases.append(world.aggregate(users, step.function, public, last))
-    model = training.fit(plan, releases)
-    return world.publish(manifest, _files(content | model.content)), plan.warnings + model.warnings
-
-
-def _files(content: dict[str, bytes]) -> dict[str, bytes]:
     code = files("homebody.apps.recommender").joinpath("app.py").read_bytes()
-    return {"app.py": code} | {f"content/{name}": data for name, data in content.items()}
+    content = training.catalogue_content(catalogue)
+    world.publish(manifest, {"app.py": code} | {f"content/{n}": d for n, d in content.items()})
+    run = world.start(_TASK)
+    warnings = world.repeat(run, 0, users)["warnings"]
+    return world.publish_content(run, 0), plan.warnings + warnings
 
 
 def _overlap(train: Log, test: Log) -> list[str]:

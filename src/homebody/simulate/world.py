@@ -1,29 +1,32 @@
 """All the parties of a deployment on one machine, with a fleet of devices."""
 
+import itertools
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from homebody.coordinator import Coordinator
-from homebody.core import budget, bundle, rounds
+from homebody.core import bundle, checker, rounds, values
 from homebody.core.attestation import Attester
 from homebody.core.errors import InputError, MachineError
-from homebody.core.formats import decode, digest
-from homebody.core.keys import Signed, Signer, derive, verify
+from homebody.core.formats import digest
+from homebody.core.keys import Signer, derive
 from homebody.core.manifest import Manifest
+from homebody.device.controls import Caps
 from homebody.device.device import Device
+from homebody.device.machine import RUNTIME
 from homebody.enclave import Enclave, SimulatedPlatform
-from homebody.sandbox import AppFailure
+from homebody.sandbox import AppFailure, Program, Sandbox
 from homebody.server import Server
+from homebody.server.tasks import TaskRun, Waiting
 from homebody.simulate.fleet import Fleet, Isolation, People, Person, Setting
 from homebody.simulate.result import Protection, Seen
 
@@ -70,6 +73,7 @@ class Mirror:
 class _Link:
     mirror: Mirror
     uploads: list[bytes]
+    address = "in-process"
 
     def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
         return self.mirror.newest if installed < self.mirror.version else None
@@ -83,24 +87,35 @@ class _Link:
 
 class World:
     def __init__(
-        self, rho: float, isolation: Isolation, seed: int | None, progress: Progress | None
+        self,
+        rho: float,
+        isolation: Isolation,
+        seed: int | None,
+        progress: Progress | None,
+        delta: float = 0.0,
     ) -> None:
-        """Devices allow the larger of `rho` and their default caps."""
+        """Devices allow the larger of their default caps and what is asked: `rho`, and the `delta`
+        that discovering keys spends."""
         if isolation not in ("pooled", "strict"):
             raise InputError(f"isolation must be pooled or strict, not {isolation!r}.")
         self.warnings: list[str] = []
         self.seen: list[Seen] = []
         self.most_spent = 0
-        self._now = int(time.time())
+        self.now = int(time.time())
         self._isolation, self._seeded, self._enforced = isolation, seed is not None, True
         self._progress = progress or (lambda *_: None)
         self._business = Signer(os.urandom(32))
         self._first = self._newest = b""
         secret = os.urandom(32) if seed is None else digest(b"%d" % seed)
+        self._seeds = (
+            int.from_bytes(derive(secret, "server", b"%d" % n)[:4]) for n in itertools.count()
+        )
+        self._seals: set[str] = set()
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="homebody-")))
+            self._sandbox = stack.enter_context(Sandbox(RUNTIME, "pooled", allow_unconfined=True))
             self._start_parties(stack, folder, secret)
-            setting = Setting(folder, os.urandom(32), secret, isolation, self._terms(rho))
+            setting = Setting(folder, os.urandom(32), secret, isolation, self._terms(rho, delta))
             self._fleet = stack.enter_context(closing(Fleet(setting)))
             self._stack = stack.pop_all()
 
@@ -113,18 +128,23 @@ class World:
         ]
         quorum = rounds.Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
         self._trust = rounds.Trust(quorum, platform.policy())
-        server = Server(folder / "server.db", enclave, keepers, lambda: self._now, durable=False)
+        server = Server(folder / "server.db", enclave, keepers, lambda: self.now, durable=False)
         self._server = stack.enter_context(closing(server))
 
-    def _terms(self, rho: float) -> dict[str, Any]:
-        asked, default = budget.to_units(rho), budget.Caps()
-        if asked <= default.instance:
-            return {}
-        self.warnings.append(
-            f"Real devices would refuse this budget: it needs ρ = {rho:.3g}, and their default "
-            f"cap is ρ = {budget.to_rho(default.instance):g} for one model."
-        )
-        return {"caps": {"instance": rho, "business": max(rho, budget.to_rho(default.business))}}
+    def _terms(self, rho: float, delta: float) -> dict[str, Any]:
+        default = Caps()
+        needed = {"instance": rho, "business": rho, "delta": delta}
+        raised = {cap: amount for cap, amount in needed.items() if amount > getattr(default, cap)}
+        if "instance" in raised:
+            self.warnings.append(
+                f"Real devices would refuse this budget: it needs ρ = {rho:.3g}, and their default "
+                f"cap is ρ = {default.instance:g} for one model."
+            )
+        if "delta" in raised:
+            self.warnings.append(
+                f"Real devices spend at most δ = {default.delta:g} on finding keys."
+            )
+        return {"caps": raised} if raised else {}
 
     def publish(self, manifest: Manifest, files: Mapping[str, bytes]) -> bytes:
         """Sign the files as the app's next version, and return the bundle."""
@@ -136,7 +156,8 @@ class World:
 
     def distribute(self, data: bytes) -> None:
         """Make this the bundle that devices get."""
-        self._app, _ = bundle.unpack(data)
+        self._app, payload = bundle.unpack(data)
+        self._files = bundle.read_files(self._app, payload)
         self._first, self._newest = self._first or data, data
 
     def mirror(self) -> Mirror:
@@ -144,39 +165,63 @@ class World:
         offers = self._server.offers(app.business, app.name)
         return Mirror(self._trust, app.business, app.version, self._newest, offers)
 
-    def aggregate(
-        self, people: People, task: str, public: bytes, last: bool
-    ) -> NDArray[np.float64]:
-        """Run one round, and return the noised sum in the app's units."""
-        self._now += _DAY
-        declared = self._app.head.manifest.tasks[task]
-        layout, sigma = declared.layout, declared.sigma
-        descriptor = rounds.Descriptor(
-            *(self._app.business, self._app.name, task, "simulation", len(self.seen), layout),
-            *(sigma, 1, self._now + _DAY, digest(public), self._trust.quorum),
+    def start(self, task: str, notebook: MutableMapping[str, bytes] | None = None) -> TaskRun:
+        """A run of one of the published app's tasks. Drive it with `repeat`."""
+        graph = self._app.head.manifest.tasks[task]
+        program = Program(self._files, digest(self._app.signed).hex())
+        pages = {} if notebook is None else notebook
+        return TaskRun(task, graph, program, self._sandbox, pages, self._seeds.__next__)
+
+    def repeat(
+        self, run: TaskRun, number: int, people: People, last: bool = True
+    ) -> dict[str, Any]:
+        """Run the graph once over `people`, and return what the business gets. After the `last`
+        repeat their devices are deleted. The rounds open at `now`."""
+        final = list(checker.check(run.graph).exits)[-1:]
+        with _showing_failures():
+            while waiting := run.advance(number):
+                if waiting.exit.work.published:
+                    self.publish_content(run, number)
+                gone = last and [waiting.exit.name] == final
+                run.accept(
+                    number, waiting.exit.name, self._round(run, number, waiting, people, gone)
+                )
+        self._enforced &= self._sandbox.enforced
+        return {name: values.decode(value) for name, value in run.results(number).items()}
+
+    def publish_content(self, run: TaskRun, number: int) -> bytes:
+        """Add what the repeat has published to the app, and return the newest bundle."""
+        files = self._files | run.content(number)
+        return (
+            self._newest if files == self._files else self.publish(self._app.head.manifest, files)
         )
-        round_id = self._server.start(descriptor, public)
-        mirror = self.mirror()
-        stage = f"Round {len(self.seen) + 1}: devices report"
-        for results in self.visit(stage, people, mirror, last):
+
+    def _round(
+        self, run: TaskRun, number: int, waiting: Waiting, people: People, last: bool
+    ) -> values.Released:
+        app, exit_ = self._app, waiting.exit
+        descriptor = rounds.Descriptor(
+            *(app.business, app.name, run.task, run.graph, exit_.name, run.task, number),
+            *(1, self.now, self.now + _DAY, digest(waiting.public)),
+            quorum=None if exit_.seal == "local" else self._trust.quorum,
+        )
+        round_id = self._server.start(descriptor, waiting.public)
+        for results in self.visit(f"Round {len(self.seen) + 1}", people, self.mirror(), last):
             self._server.upload(round_id, *(report for sent, _ in results for report in sent))
             self.most_spent = max(self.most_spent, *(spent for _, spent in results))
-        key = rounds.verify_offer(mirror.open_rounds[0], self._trust).key
-        release = verify(
-            decode(self._server.finish(round_id), Signed), rounds.Release, [key.signing]
-        )
-        self.seen.append(
-            Seen(task, release.reports, descriptor.report_size, layout.size, sigma * layout.unit)
-        )
-        return release.mean(descriptor)
+        released = self._server.released(round_id)
+        self._seals.add(exit_.seal)
+        sizes = descriptor.report_size, released.values.size
+        self.seen.append(Seen(exit_.name, released.reports, *sizes, float(np.max(released.sigma))))
+        return released
 
     def visit(
         self, stage: str, people: People, errand: Callable[[Device, Person], T], last: bool
     ) -> Iterator[Sequence[T]]:
         done, zeros, first = 0, 0, ""
         self._progress(stage, done, len(people))
-        try:
-            for visit in self._fleet.visit(people, errand, self._first, self._now, last):
+        with _showing_failures():
+            for visit in self._fleet.visit(people, errand, self._first, self.now, last):
                 done, zeros = done + len(visit.results), zeros + visit.zero_reports
                 first, self._enforced = (
                     first or visit.first_failure,
@@ -184,8 +229,6 @@ class World:
                 )
                 self._progress(stage, done, len(people))
                 yield visit.results
-        except AppFailure as failure:  # here the data is the caller's own, so it may be shown
-            raise MachineError(f"{failure}\n{failure.detail}".strip()) from None
         if zeros:
             self.warnings.append(f"{zeros:,} devices sent zeros, as the app failed. First: {first}")
 
@@ -193,8 +236,8 @@ class World:
         return Protection(
             sandbox="enforced" if self._enforced else "off",
             isolation=self._isolation,
-            seal="enclave",
-            attestation="simulated",
+            seal=" and ".join(sorted(self._seals)) or "enclave",
+            attestation="none" if self._seals == {"local"} else "simulated",
             noise="seeded" if self._seeded else "secret",
         )
 
@@ -203,6 +246,15 @@ class World:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+
+@contextmanager
+def _showing_failures() -> Iterator[None]:
+    """Here the data is the caller's own, so an app's traceback may be shown."""
+    try:
+        yield
+    except AppFailure as failure:
+        raise MachineError(f"{failure}\n{failure.detail}".strip()) from None
 
 
 def ask(device: Device, app: str, params: object) -> Any:

@@ -47,14 +47,14 @@ def popularity(ctx: Context) -> Sparse:
     return Sparse(items, np.full(len(items), max(len(items), 1) ** -0.5))
 
 
-def pairs(ctx: Context) -> Sparse:
+def pairs(ctx: Context, counted: bytes = b"") -> Sparse:
     """The pairs among this user's newest items, as a lower triangle of length 1.
 
-    The public input lists the catalogue indices to count, ascending. Empty means all of them.
+    `counted` lists the catalogue indices to count, ascending. Empty means all of them.
     """
     items = np.array(_recent_items(ctx), np.int64)
-    if ctx.public:
-        head = np.frombuffer(ctx.public, "<u4")
+    if counted:
+        head = np.frombuffer(counted, "<u4")
         places = np.searchsorted(head, items)
         items = places[head.take(places, mode="clip") == items]
     items = np.sort(items[:PAIRED_ITEMS])

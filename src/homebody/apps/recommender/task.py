@@ -1,0 +1,45 @@
+"""The recommender as a graph: noised sums, a fit at the server, and ranking on devices."""
+
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from homebody.apps.recommender import training
+from homebody.sdk import Graph, Released, Value
+
+
+def graph(plan: training.Plan) -> Graph:
+    task = Graph("train")
+    events, settings = task.read("events"), task.constant(asdict(plan), "plan")
+    releases: list[Value] = []
+    for step in plan.rounds:
+        chosen = [task.post_process(choose_items, settings, *releases)] if releases else []
+        counts = task.on_device(step.function, events, *chosen, name=f"count-{step.function}")
+        layout: dict[str, Any] = {"size": step.size, "slots": step.slots, "clip": step.clip}
+        releases.append(task.aggregate(counts, **layout, rho=step.rho, name=step.function))
+    fitted = task.post_process(fit, settings, *releases)
+    task.release(task.post_process(fit_warnings, fitted), "warnings")
+    model = task.publish(task.post_process(fit_content, fitted))
+    task.show(task.on_device("on_request", events, model, task.read("params")))
+    return task
+
+
+def choose_items(plan: dict[str, Any], *releases: Released) -> bytes:
+    return training.public_input(_plan(plan), [each.values for each in releases])
+
+
+def fit(plan: dict[str, Any], *releases: Released) -> dict[str, Any]:
+    return asdict(training.fit(_plan(plan), [each.values for each in releases]))
+
+
+def fit_warnings(model: dict[str, Any]) -> Any:
+    return model["warnings"]
+
+
+def fit_content(model: dict[str, Any]) -> Any:
+    return model["content"]
+
+
+def _plan(plan: dict[str, Any]) -> training.Plan:
+    return msgspec.convert(plan, training.Plan)

@@ -1,0 +1,234 @@
+"""Labels each value of a graph, refuses any way out for a raw one, and adds up the cost.
+
+Guarantees, for a graph that `check` accepts: a value that depends on user data reaches the server,
+the business or a host only through a noise step whose scale is fixed in the graph; business code
+never gets a sum of raw values; and a device that follows the graph spends at most `cost`.
+The caller owes running just the `Exit` that it was given, and paying for it each time.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from homebody.core import budget, noise
+from homebody.core.bounding import Layout
+from homebody.core.errors import Refused
+from homebody.core.graph import (
+    Code,
+    Constant,
+    Graph,
+    LocalNoise,
+    Noise,
+    Output,
+    Previous,
+    Read,
+    Source,
+    Step,
+    Sum,
+)
+from homebody.core.groups import Groups
+from homebody.core.local import Oracle
+
+
+class Label(StrEnum):
+    PUBLIC = "public"
+    RAW = "raw"  # one user's, on their device
+    SEALED = "raw, sealed"  # several users', inside an aggregator
+    RELEASED = "released"
+
+    @property
+    def free(self) -> bool:
+        return self in (Label.PUBLIC, Label.RELEASED)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a device runs to get one value: the last of `code`."""
+
+    code: tuple[Code, ...]
+    reads: dict[str, Source]  # by step
+    given: tuple[str, ...]  # steps whose values the server sends
+    published: tuple[str, ...]  # steps whose values are in the app's content
+
+
+@dataclass(frozen=True)
+class Exit:
+    """A noise step: the only way for a value to leave a device. The costs are for one time."""
+
+    name: str
+    work: Work
+    layout: Layout | Groups | Oracle
+    seal: str
+    cost: int
+    sigma: int = 0
+    delta: float = 0.0
+    to_host: bool = False
+    each: bool = False
+
+
+@dataclass(frozen=True)
+class Checked:
+    graph: Graph
+    labels: dict[str, Label]
+    exits: dict[str, Exit]
+    screen: Work | None
+
+    @property
+    def cost(self) -> int:
+        """In budget units, for one device. A noise step is paid once, however often it is used."""
+        return self.graph.joins * sum(each.cost for each in self.exits.values())
+
+    def guarantee(self, delta: float) -> tuple[float, float]:
+        """(ε, δ) for the whole graph, converting at `delta`. Pure steps add up with no δ at all."""
+        exits, joins = self.exits.values(), self.graph.joins
+        epsilon = budget.epsilon_for(budget.to_rho(self.cost), delta)
+        pure = [each.layout.epsilon for each in exits if isinstance(each.layout, Oracle)]
+        if len(pure) == len(exits) and joins * math.fsum(pure) <= epsilon:
+            return joins * math.fsum(pure), 0.0
+        return epsilon, delta + joins * math.fsum(each.delta for each in exits)
+
+
+@functools.lru_cache(maxsize=128)
+def check(graph: Graph) -> Checked:
+    steps: dict[str, Step] = {}
+    labels: dict[str, Label] = {}
+    for step in graph.steps:
+        if step.name in steps:
+            raise _refuse(step, "has the name of an earlier step. Rename it")
+        for name in inputs(step):
+            if name not in steps or _is_end(steps[name]):
+                raise _refuse(step, f"uses '{name}', which is not an earlier value")
+        labels[step.name] = _label(step, steps, labels)
+        steps[step.name] = step
+    for step in graph.steps:
+        if isinstance(step, Previous) and not labels.get(step.of, Label.RAW).free:
+            raise _refuse(step, f"would carry '{step.of}' to the server. Carry a released value")
+    if graph.joins > graph.repeats:
+        raise Refused("bad-graph", "A device can't join more often than the task repeats.")
+    exits = {s.name: _exit(s, steps) for s in graph.steps if isinstance(s, Noise | LocalNoise)}
+    return Checked(graph, labels, exits, _screen(steps))
+
+
+def inputs(step: Step) -> tuple[str, ...]:
+    """All that a step's value can depend on. A condition counts like any input."""
+    match step:
+        case Constant() | Read():
+            return ()
+        case Code():
+            return step.inputs if step.when is None else (*step.inputs, step.when)
+        case Previous():
+            return (step.first,)
+        case Noise(sigma=str(chooser)):
+            return step.input, chooser
+        case _:
+            return (step.input,)
+
+
+def _label(step: Step, steps: dict[str, Step], labels: dict[str, Label]) -> Label:
+    given = {name: labels[name] for name in inputs(step)}
+    match step:
+        case Constant():
+            return Label.PUBLIC
+        case Read():
+            return Label.RAW
+        case Code(place="device"):
+            if sealed := [name for name, label in given.items() if label is Label.SEALED]:
+                raise _refuse(
+                    step, f"would see several users' raw data in '{sealed[0]}'. Add noise"
+                )
+            return Label.RAW  # whatever its inputs: it shares a sandbox with code that reads data
+        case Sum():
+            _require_device_code(step, steps)
+            return Label.SEALED
+        case LocalNoise():
+            _require_device_code(step, steps)
+            return Label.RELEASED
+        case Noise():
+            if isinstance(step.sigma, str):
+                origin = f"the {given[step.sigma]} value '{step.sigma}'"
+                raise _refuse(step, f"picks σ from {origin}. Give a number")
+            if given[step.input] is not Label.SEALED:
+                raise _refuse(step, "must take a sum. Aggregate its input first")
+            return Label.RELEASED
+        case Output(to="screen"):
+            _require_device_code(step, steps)
+            return Label.RAW
+        case _:  # server code, a carried value and every other output lie outside all seals
+            if raw := [name for name, label in given.items() if not label.free]:
+                raise _refuse(step, f"would let the raw value '{raw[0]}' out. Add noise before it")
+            public = set(given.values()) <= {Label.PUBLIC} and not isinstance(step, Previous)
+            return Label.PUBLIC if public else Label.RELEASED
+
+
+def _exit(step: Noise | LocalNoise, steps: dict[str, Step]) -> Exit:
+    if isinstance(step, LocalNoise):
+        return _local_exit(step, steps)
+    total = steps[step.input]
+    assert isinstance(total, Sum) and isinstance(step.sigma, int)  # by `_label`
+    if not 1 <= step.sigma <= noise.MAX_SIGMA:
+        raise _refuse(step, f"needs a sigma from 1 to {noise.MAX_SIGMA}")
+    discovers = isinstance(total.layout, Groups) and total.layout.keys is None
+    if discovers != (step.delta > 0) or (discovers and not 1e-100 <= step.delta < 1):
+        raise _refuse(step, "needs a delta from 1e-100 to 1 if it discovers keys, and only then")
+    cost = budget.gaussian_cost(total.layout.bound, step.sigma)
+    work = _work(total.input, steps)
+    return Exit(step.name, work, total.layout, total.seal, cost, step.sigma, step.delta)
+
+
+def _local_exit(step: LocalNoise, steps: dict[str, Step]) -> Exit:
+    users = [other for other in steps.values() if step.name in inputs(other)]
+    to_host = any(isinstance(other, Output) and other.to == "host" for other in users)
+    work = _work(step.input, steps)
+    if (to_host or step.each) and not step.oracle.direct:
+        raise _refuse(step, "gives single answers, so its oracle must be direct")
+    if to_host and (len(users) > 1 or work.given):
+        raise _refuse(
+            step, "answers the host, so it can have no other use, and no unpublished input"
+        )
+    cost = budget.local_cost(step.oracle.epsilon)
+    return Exit(step.name, work, step.oracle, "local", cost, to_host=to_host, each=step.each)
+
+
+def _screen(steps: dict[str, Step]) -> Work | None:
+    ends = [step for step in steps.values() if isinstance(step, Output) and _is_end(step)]
+    for step in ends:
+        if step.to == "host" and not isinstance(steps[step.input], LocalNoise):
+            raise _refuse(step, "must take a value with local noise")
+        if step.to != "business" and step is not next(end for end in ends if end.to == step.to):
+            raise _refuse(step, f"is a second output to the {step.to}. Make it a task of its own")
+    for step in ends:
+        if step.to == "screen":
+            if (work := _work(step.input, steps)).given:
+                raise _refuse(step, f"needs '{work.given[0]}' on the device. Publish it as content")
+            return work
+    return None
+
+
+def _work(target: str, steps: dict[str, Step]) -> Work:
+    needed, code = {target}, list[Code]()
+    for step in reversed(steps.values()):
+        if step.name in needed and isinstance(step, Code) and step.place == "device":
+            code.insert(0, step)
+            needed.update(inputs(step))
+    rest = [step for step in steps.values() if step.name in needed and step not in code]
+    return Work(
+        tuple(code),
+        {step.name: step.source for step in rest if isinstance(step, Read)},
+        tuple(step.name for step in rest if not isinstance(step, Read | Output | Constant)),
+        tuple(step.name for step in rest if isinstance(step, Output)),
+    )
+
+
+def _is_end(step: Step) -> bool:
+    return isinstance(step, Output) and step.to != "content"
+
+
+def _require_device_code(step: Sum | LocalNoise | Output, steps: dict[str, Step]) -> None:
+    source = steps[step.input]
+    if not (isinstance(source, Code) and source.place == "device"):
+        raise _refuse(step, f"must take the result of code on the device, not '{step.input}'")
+
+
+def _refuse(step: Step, fault: str) -> Refused:
+    return Refused("bad-graph", f"Step '{step.name}' {fault}.")

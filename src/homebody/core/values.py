@@ -1,0 +1,77 @@
+"""The values that pass between a graph's steps: plain data, bytes, NumPy arrays and releases.
+
+Guarantees: decoding makes only those, and runs no code.
+"""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+_ARRAY, _RELEASED = 1, 2
+
+
+class Released:
+    """What a noise step gives.
+
+    `values` is the noised sum in the app's units: a vector, a row for each group, or for local
+    noise the estimated count of each value. `sigma` is the noise's standard deviation, and
+    broadcasts against it. `keys` names the rows if they were discovered. `answers` has each
+    device's noised value, if the step keeps them.
+    """
+
+    def __init__(
+        self,
+        values: NDArray[np.float64],
+        sigma: Any,
+        reports: int,
+        keys: list[str] | None = None,
+        answers: list[int] | None = None,
+    ) -> None:
+        self.values, self.sigma, self.reports = values, sigma, reports
+        self.keys, self.answers = keys, answers
+
+    def __repr__(self) -> str:
+        return f"Released({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+def encode(value: object) -> bytes:
+    return msgspec.msgpack.encode(value, enc_hook=_extend)
+
+
+def decode(data: bytes | memoryview) -> Any:
+    """Arrays come back read-only."""
+    return msgspec.msgpack.decode(data, ext_hook=_restore)
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=_plain)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Released):
+        return vars(value)
+    raise TypeError(f"Use plain JSON data or NumPy arrays, not {type(value).__name__}.")
+
+
+def _extend(value: object) -> object:
+    if isinstance(value, Released):
+        return msgspec.msgpack.Ext(_RELEASED, encode(vars(value)))
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        cells = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+        return msgspec.msgpack.Ext(_ARRAY, encode((value.dtype.str, value.shape, cells)))
+    raise TypeError(f"A step gives plain data or arrays of numbers, not {type(value).__name__}.")
+
+
+def _restore(code: int, data: memoryview) -> object:
+    if code == _RELEASED:
+        return Released(**decode(data))
+    kind, shape, cells = msgspec.msgpack.decode(data, type=tuple[str, list[int], bytes])
+    if code != _ARRAY or np.dtype(kind).kind not in "biuf":
+        raise ValueError("This is not an array of numbers.")
+    return np.frombuffer(cells, kind).reshape(shape)

@@ -1,0 +1,46 @@
+"""Answers a host that the user does not trust with one of k values, by randomized response.
+
+Guarantees: the answer is paid for first, and comes at a time fixed beforehand. A failure counts as
+the value 0, and is noised like any other.
+"""
+
+import os
+
+from homebody.core import checker, local
+from homebody.core.bundle import App
+from homebody.core.errors import InputError, Refused
+from homebody.device import clearance, exchange, runner, serving
+from homebody.device.home import Home
+from homebody.device.ledger import Charge
+
+
+def answer(home: Home, app: App, task: str, params: object) -> int:
+    graph = app.head.manifest.tasks.get(task)
+    exits = checker.check(graph).exits.values() if graph else ()
+    exit_ = next((each for each in exits if each.to_host), None)
+    if graph is None or exit_ is None or not isinstance(exit_.layout, local.Oracle):
+        raise InputError(f"{app.name} has no task {task!r} for the host. Add graph.answer_host.")
+    argument = serving.to_json({} if params is None else params, "params", serving.MAX_PARAMS)
+    cleared = clearance.clear(home, app, "task", task, exit_.name)
+    instance = f"{app.name}/{task}"
+    try:
+        exchange.check_ready(home, cleared)
+        with home.db.transaction():
+            number = len(home.ledger.joined(app.business, instance, exit_.name))
+            charge = Charge(
+                os.urandom(32), app.business, instance, exit_.name, number, graph, exit_
+            )
+            exchange.pay(home, cleared, charge, task)
+    except Refused as refusal:
+        home.log("refuse", app, detail=refusal.reason, decisions=cleared.decisions)
+        raise
+    home.db.settle()
+    end = home.now() + exchange.slot(graph, exit_)
+    try:
+        value = int.from_bytes(runner.contribute(home, cleared, exit_, argument=argument), "little")
+    except Exception as error:  # any failure may depend on the user's data, so none may show
+        home.machine.on_zero_report(error)
+        value = 0
+    noised = local.respond(exit_.layout, value, home.machine.noise_key())
+    home.machine.clock.wait_until(end)
+    return noised

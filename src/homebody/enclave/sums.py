@@ -1,0 +1,95 @@
+"""Opens, checks and adds up a batch of reports, and adds the noise.
+
+Guarantees: only the pinned batch is summed, each report once and within its bound. Every cell
+gets noise, and a discovered key comes out only past its threshold. Reports stream through, so
+memory does not grow with their number, unless they bring new keys.
+The caller owes a secret noise stream that it uses for nothing else.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from homebody.core import bounding, budget, groups, noise, reports, rounds
+from homebody.core.checker import Exit
+from homebody.core.errors import Refused
+from homebody.core.formats import digest
+from homebody.core.keys import Opener
+
+_CHUNK = 2**20  # bytes of reports that are checked together
+
+
+class RawSum(NamedTuple):
+    """Never leaves the enclave in the clear."""
+
+    keys: list[bytes]
+    cells: NDArray[np.int64]
+    reports: int
+    rejected: dict[str, int]
+
+
+class _VectorTally:
+    def __init__(self, layout: bounding.Layout) -> None:
+        self._layout, self._total = layout, np.zeros(layout.size, np.int64)
+
+    def add(self, plaintexts: Sequence[bytes]) -> Counter[str]:
+        rejected = Counter[str]()
+        for plaintext in plaintexts:
+            try:
+                bounding.add_into(self._total, self._layout, plaintext)
+            except Refused as refusal:
+                rejected[refusal.reason] += 1
+        return rejected
+
+    def result(self) -> tuple[list[bytes], NDArray[np.int64]]:
+        return [], self._total
+
+
+def add_up(
+    opener: Opener, request: rounds.ShareRequest, exit_: Exit, sealed: Iterable[bytes]
+) -> RawSum:
+    layout = exit_.layout
+    assert isinstance(layout, bounding.Layout | groups.Groups)  # a sealed round has no oracle
+    tally = groups.Tally(layout) if isinstance(layout, groups.Groups) else _VectorTally(layout)
+    seen, rejected, info = 0, Counter[str](), reports.info(request.round_id)
+    for chunk in _distinct(sealed, request.batch):
+        if (seen := seen + len(chunk)) > bounding.MAX_REPORTS:
+            raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
+        opened = []
+        for report in chunk:
+            try:
+                opened.append(opener.open(report, info))
+            except Refused as refusal:
+                rejected[refusal.reason] += 1
+        rejected += tally.add(opened)
+    return RawSum(*tally.result(), seen - rejected.total(), dict(rejected))
+
+
+def add_noise(total: RawSum, exit_: Exit, stream: noise.Stream) -> tuple[tuple[bytes, ...], bytes]:
+    """The keys that may be released, and the noised cells."""
+    keys, layout = total.keys, exit_.layout
+    cells = noise.discrete_gaussian(stream, exit_.sigma, total.cells.size).reshape(
+        total.cells.shape
+    )
+    cells += total.cells
+    if isinstance(layout, groups.Groups) and layout.keys is None:
+        least = budget.threshold(exit_.sigma, layout.slots, layout.blocks[0].bound, exit_.delta)
+        passed = np.flatnonzero(cells[:, 0] >= least)
+        keys, cells = [keys[row] for row in passed], cells[passed]
+    return tuple(keys), cells.astype("<i8", copy=False).tobytes()
+
+
+def _distinct(sealed: Iterable[bytes], pinned: bytes) -> Iterator[list[bytes]]:
+    batch, chunk, size = rounds.Batch(), list[bytes](), 0
+    for report in sealed:
+        if batch.add(digest(report)):
+            chunk.append(report)
+            if (size := size + len(report) + 100) > _CHUNK:
+                yield chunk
+                chunk, size = [], 0
+    if batch.digest() != pinned:
+        raise Refused("wrong-batch", "These reports are not the batch that was pinned.")
+    yield chunk

@@ -1,0 +1,186 @@
+"""Composes a task's steps. The result is plain data, which devices and enclaves check again."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from homebody.core import budget, checker, graph, noise, values
+from homebody.core.bounding import Layout
+from homebody.core.errors import InputError
+from homebody.core.groups import Block, Groups
+from homebody.core.local import Oracle
+
+Function = Callable[..., Any] | str
+
+_FINEST = 2**22  # integer steps to a block's clip: rounding then biases no realistic sum
+
+
+class Value(NamedTuple):
+    """A step's result, to pass to later steps."""
+
+    name: str
+
+
+class Cells(NamedTuple):
+    """Part of each group: `width` cells of L2 norm at most `clip`, and their share of budget."""
+
+    width: int
+    clip: float
+    weight: float = 1.0
+
+
+class Graph:
+    """A task. It runs `repeats` times, and each device joins at most `joins` of them."""
+
+    def __init__(
+        self,
+        purpose: Literal["train", "measure"] = "measure",
+        *,
+        seconds: float = 2.0,
+        repeats: int = 1,
+        joins: int | None = None,
+        every_days: float | None = None,
+        window_days: float | None = None,
+    ) -> None:
+        joins = repeats if joins is None else joins
+        self._settings = (purpose, seconds, repeats, joins, every_days, window_days)
+        self._steps: dict[str, graph.Step] = {}
+
+    def constant(self, value: object, name: str = "constant") -> Value:
+        return self._add(graph.Constant, name, values.encode(value))
+
+    def read(self, source: graph.Source = "events") -> Value:
+        """Lets the code that takes this value use that part of `ctx`."""
+        return self._add(graph.Read, source, source)
+
+    def on_device(
+        self, function: Function, *inputs: Value, when: Value | None = None, name: str = ""
+    ) -> Value:
+        """Calls `function(ctx, *values)`. Reads and published inputs come through `ctx` instead."""
+        return self._code(function, "device", inputs, when, name)
+
+    def post_process(
+        self, function: Function, *inputs: Value, when: Value | None = None, name: str = ""
+    ) -> Value:
+        """Calls `function(*values)` at the server. It costs nothing."""
+        return self._code(function, "server", inputs, when, name)
+
+    def aggregate(
+        self,
+        value: Value,
+        *,
+        size: int,
+        clip: float,
+        rho: float,
+        slots: int | None = None,
+        seal: graph.Seal = "enclave",
+        name: str = "noised",
+    ) -> Value:
+        """Sums a vector over devices inside a seal, with the least noise that `rho` pays for."""
+        units = _units(rho)
+        bound = max(1, min(2**15 - 1, int(noise.MAX_SIGMA * math.sqrt(rho))))
+        total = self._add(graph.Sum, "sum", value.name, Layout(size, slots, clip, bound), seal)
+        return self._add(graph.Noise, name, total.name, budget.sigma_for(bound, units))
+
+    def aggregate_groups(
+        self,
+        value: Value,
+        *,
+        cells: Sequence[Cells],
+        max_groups: int,
+        rho: float,
+        keys: int | None = None,
+        delta: float = 0.0,
+        seal: graph.Seal = "enclave",
+        name: str = "noised",
+    ) -> Value:
+        """Sums rows by key. Without `keys`, they are discovered at a cost of `delta`: a key is
+        released only if its first cell, noised, is more than one user could explain."""
+        units = _units(rho)
+        if not cells or not all(0 < each.weight < math.inf for each in cells):
+            raise InputError("cells must list at least one part, each with a weight above 0.")
+        room = noise.MAX_SIGMA * math.sqrt(rho / max(max_groups, 1) / len(cells))
+        top = min(_FINEST, room) / math.sqrt(max(each.weight for each in cells))
+        blocks = tuple(_block(each, top * math.sqrt(each.weight)) for each in cells)
+        layout = Groups(max_groups, blocks, keys)
+        total = self._add(graph.Sum, "sum", value.name, layout, seal)
+        return self._add(
+            graph.Noise, name, total.name, budget.sigma_for(layout.bound, units), delta
+        )
+
+    def local_noise(
+        self, value: Value, *, values: int, epsilon: float, each: bool = False, name: str = "noised"
+    ) -> Value:
+        """Noises a number from 0 to `values` − 1 on each device. No data, or a failure, counts as
+        0. With `each`, the release keeps every device's answer beside the counts."""
+        return self._add(graph.LocalNoise, name, value.name, Oracle(values, epsilon, each), each)
+
+    def previous(self, first: Value, of: str, name: str = "previous") -> Value:
+        """What the step named `of` gave the last time that the task ran, and at first `first`."""
+        return self._add(graph.Previous, name, first.name, of)
+
+    def release(self, value: Value, name: str = "result") -> None:
+        """Gives a value to the business."""
+        self._add(graph.Output, name, value.name, "business")
+
+    def publish(self, value: Value, name: str = "model") -> Value:
+        """Makes a value content: bytes or JSON as the file `name`, a dict of bytes as its files."""
+        return self._add(graph.Output, name, value.name, "content")
+
+    def show(self, value: Value) -> None:
+        """Makes a value the result of `device.request(app, task=...)`. It never leaves."""
+        self._add(graph.Output, "shown", value.name, "screen")
+
+    def answer_host(self, value: Value, *, values: int, epsilon: float) -> None:
+        """Makes a number below `values` the result of `device.ask`, by randomized response."""
+        oracle = Oracle(values, epsilon, direct=True)
+        self._add(
+            graph.Output,
+            "answer",
+            self._add(graph.LocalNoise, "noised", value.name, oracle).name,
+            "host",
+        )
+
+    def build(self) -> graph.Graph:
+        """The checked graph, as it goes into a bundle."""
+        draft = msgspec.msgpack.encode(graph.Graph(tuple(self._steps.values()), *self._settings))
+        try:
+            return checker.check(msgspec.msgpack.decode(draft, type=graph.Graph)).graph
+        except msgspec.ValidationError as error:
+            raise InputError(f"The graph is not valid: {error}.") from None
+
+    def _code(
+        self, function: Function, place: str, inputs: Sequence[Value], when: Value | None, name: str
+    ) -> Value:
+        if not isinstance(function, str):
+            if not function.__qualname__.isidentifier():
+                raise InputError(f"A step needs a top-level function, not {function.__qualname__}.")
+            function = f"{function.__module__}:{function.__name__}".removeprefix("app:")
+        name = name or re.sub("[^a-z0-9_]", "", function.rpartition(":")[2].lower()).strip("_")[:60]
+        names = tuple(each.name for each in inputs)
+        return self._add(graph.Code, name, function, place, names, when and when.name)
+
+    def _add(self, kind: Callable[..., graph.Step], name: str, *fields: object) -> Value:
+        choices = (name, *(f"{name}-{n}" for n in range(2, len(self._steps) + 2)))
+        free = next(each for each in choices if each not in self._steps)
+        self._steps[free] = kind(free, *fields)
+        return Value(free)
+
+
+def _units(rho: float) -> int:
+    """Rounded down, so that the steps of a budget never add up to more."""
+    units = budget.to_units(rho)
+    if (units := units - (budget.to_rho(units) > rho)) < 1:
+        raise InputError(f"rho must be at least 1e-12, not {rho}.")
+    return units
+
+
+def _block(cells: Cells, bound: float) -> Block:
+    Block(cells.width, cells.clip, 1)  # refuses a bad width or clip by name
+    # A whole number of steps to each unit keeps counts exact.
+    whole = cells.clip == int(cells.clip) and bound >= 100 * cells.clip
+    steps = int(bound // cells.clip * cells.clip) if whole else int(bound)
+    return Block(cells.width, float(cells.clip), max(steps, 1))

@@ -1,0 +1,63 @@
+"""Runs a graph's steps inside the sandbox."""
+
+import importlib
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from homebody.core import calls, values
+from homebody.sdk._context import Context, Grouped, Sparse
+from homebody.sdk._graph import Graph
+
+_public: dict[
+    bytes, dict[str, Any]
+] = {}  # the last round's, which a pooled worker needn't ask again
+
+
+def run(call: calls.Call, ctx: Context | None) -> Any:
+    """The value of the last step. Inputs that have no value here are read through `ctx`."""
+    known = dict(_from_server(call.public, ctx)) if call.public and ctx else {}
+    known |= {name: values.decode(value) for name, value in call.given.items()}
+    known |= {name: msgspec.json.decode(call.argument) for name in call.params}
+    for step in call.code:
+        arguments = ([ctx] if ctx else []) + [known[name] for name in step.inputs if name in known]
+        runs = step.when is None or known.get(step.when)
+        known[step.name] = find(step.function)(*arguments) if runs else None
+    return known[call.code[-1].name]
+
+
+def find(name: str) -> Any:
+    module, _, attribute = name.rpartition(":")
+    return getattr(importlib.import_module(module or "app"), attribute)
+
+
+def describe(name: str) -> bytes:
+    """For the packer, which runs no business code itself: the graph of that name, as data."""
+    found = find(name)
+    graph = found() if callable(found) else found
+    if not isinstance(graph, Graph):
+        raise TypeError(f"{name} must be a Graph, or a function that returns one.")
+    return msgspec.msgpack.encode(graph.build())
+
+
+def contribution(result: Any) -> calls.Contribution:
+    if result is None:
+        return calls.Contribution()
+    if isinstance(result, int | np.integer | np.bool_):
+        return calls.Contribution(None, np.float64(result).tobytes(), choice=int(result))
+    if isinstance(result, Grouped):
+        keys = [key if isinstance(key, str) else int(key) for key in result.keys]
+        return calls.Contribution(None, np.asarray(result.values, "<f8").tobytes(), list(keys))
+    if isinstance(result, Sparse):
+        indices = np.asarray(result.indices, "<i8").tobytes()
+        return calls.Contribution(indices, np.asarray(result.values, "<f8").tobytes())
+    return calls.Contribution(None, np.asarray(result, "<f8").tobytes())
+
+
+def _from_server(digest: bytes, ctx: Context) -> dict[str, Any]:
+    if digest not in _public:
+        _public.clear()
+        sent = msgspec.msgpack.decode(ctx._line.ask(calls.AskPublic()), type=dict[str, bytes])
+        _public[digest] = {name: values.decode(value) for name, value in sent.items()}
+    return _public[digest]

@@ -1,0 +1,121 @@
+"""Steps through a task's graph at the server. Post-processing runs in the sandbox.
+
+Every value is written to the notebook as soon as it exists, and never worked out twice. With a
+notebook that lasts, a run therefore goes on from wherever it was stopped.
+"""
+
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from homebody.core import calls, checker, values
+from homebody.core.checker import Exit
+from homebody.core.errors import InputError
+from homebody.core.graph import Code, Constant, Graph, Output, Previous, Step
+from homebody.sandbox import AppFailure, Limits, Program, Sandbox
+
+LIMITS = Limits(seconds=600, memory=8 * 2**30, output=2**31)
+
+
+class Waiting(NamedTuple):
+    """The round that a run needs next."""
+
+    exit: Exit
+    public: bytes
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    task: str
+    graph: Graph
+    program: Program
+    sandbox: Sandbox
+    notebook: MutableMapping[str, bytes]
+    seed: Callable[[], int]
+
+    def advance(self, number: int) -> Waiting | None:
+        """Work on repeat `number` until it needs a round. None once it is complete."""
+        checked = checker.check(self.graph)
+        for step in self.graph.steps:
+            if not checked.labels[step.name].free or _page(number, step.name) in self.notebook:
+                continue
+            if exit_ := checked.exits.get(step.name):
+                if not exit_.to_host:
+                    given = {name: self.value(number, name) for name in exit_.work.given}
+                    return Waiting(exit_, msgspec.msgpack.encode(given) if given else b"")
+            elif isinstance(step, Code):
+                self.notebook[_page(number, step.name)] = self._run(number, step)
+        return None
+
+    def accept(self, number: int, step: str, released: values.Released) -> None:
+        self.notebook[_page(number, step)] = values.encode(released)
+
+    def value(self, number: int, name: str) -> bytes:
+        """A step's encoded value. KeyError if the run has not got that far."""
+        match self._step(name):
+            case Constant(value=value):
+                return value
+            case Previous(first=first, of=of):
+                return self.value(number - 1, of) if number else self.value(0, first)
+            case Output(input=source):
+                return self.value(number, source)
+            case _:
+                return self.notebook[_page(number, name)]
+
+    def results(self, number: int) -> dict[str, bytes]:
+        """What the business gets from a complete repeat, encoded."""
+        return {step.name: self.value(number, step.name) for step in self._outputs("business")}
+
+    def content(self, number: int) -> dict[str, bytes]:
+        """The files that the repeat has published so far."""
+        files: dict[str, bytes] = {}
+        for step in self._outputs("content"):
+            try:
+                files |= _as_files(step.name, values.decode(self.value(number, step.name)))
+            except KeyError:
+                break
+        return {f"content/{name}": data for name, data in files.items()}
+
+    def forget(self, number: int) -> None:
+        """Drop a repeat's working values. Its outputs stay."""
+        kept = {step.input for step in self.graph.steps if isinstance(step, Output)}
+        for step in self.graph.steps:
+            if step.name not in kept:
+                self.notebook.pop(_page(number, step.name), None)
+
+    def _run(self, number: int, step: Code) -> bytes:
+        given = {name: self.value(number, name) for name in checker.inputs(step)}
+        call = calls.Call("server", self.seed(), 0, code=(step,), given=given)
+        result = self.sandbox.call(self.program, msgspec.msgpack.encode(call), LIMITS, _no_answer)
+        try:
+            values.decode(result)
+        except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
+            raise AppFailure("error", f"Step '{step.name}' gave a malformed value.") from None
+        return result
+
+    def _step(self, name: str) -> Step:
+        return next(step for step in self.graph.steps if step.name == name)
+
+    def _outputs(self, to: str) -> list[Output]:
+        return [step for step in self.graph.steps if isinstance(step, Output) and step.to == to]
+
+
+def _page(number: int, step: str) -> str:
+    return f"{number}.{step}"
+
+
+def _no_answer(_: bytes) -> bytes:
+    raise AppFailure("error", "Post-processing has no device to ask.")
+
+
+def _as_files(name: str, value: object) -> dict[str, bytes]:
+    if isinstance(value, bytes):
+        return {name: value}
+    if isinstance(value, dict) and value and all(isinstance(v, bytes) for v in value.values()):
+        return value
+    try:
+        return {name: values.to_json(value)}
+    except TypeError as error:
+        raise InputError(f"Step '{name}' can't be published: {error}") from None
