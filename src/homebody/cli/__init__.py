@@ -17,19 +17,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo.demo, simulate.simulate, recommend.recommend, doctor.doctor:
-    app.command()(command)
-for command in new.new, run.run, pack.pack:
-    app.command()(command)
+app.command()(demo.demo)
+app.command()(simulate.simulate)
+app.command()(recommend.recommend)
+app.command()(doctor.doctor)
+app.command()(new.new)
+app.command()(run.run)
+app.command()(pack.pack)
 app.add_typer(device.app, name="device")
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so temporary stores are removed
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # the locale's may have no ε, or no user's id
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's may have no ε, or no user's id
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="homebody")
     except HomebodyError as error:
