@@ -1,0 +1,94 @@
+"""An A/B test whose arms and outcomes stay on the devices. See docs/experiments.md."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from homebody.apps import _rates
+from homebody.sdk import Context, Graph, InputError, Released, rho_for
+
+_RENEW = 86_400  # seconds; stored values expire, and a write on every request would be slow
+
+
+class Experiment:
+    """The first of `arms` is the control. A user succeeds with an event of the kind `goal` after
+    joining, or as far as `goal(ctx, joined)` says, from 0 to 1."""
+
+    def __init__(
+        self,
+        name: str,
+        arms: Sequence[str],
+        goal: str | Callable[[Context, float], float],
+        weights: Sequence[float] | None = None,
+    ) -> None:
+        names = not isinstance(arms, str) and all(isinstance(arm, str) for arm in arms)
+        if not names or not 2 <= len(set(arms)) == len(arms):
+            raise InputError('arms must list two or more different names, as in ["old", "new"].')
+        weights = [1] * len(arms) if weights is None else weights
+        if len(weights) != len(arms) or not all(0 < each < math.inf for each in weights):
+            raise InputError("weights must have one number above 0 for each arm.")
+        self._key, self._arms = f"experiment/{name}", list(arms)
+        self._goal, self._weights = goal, list(weights)
+
+    def arm(self, ctx: Context) -> str:
+        """This user's arm, drawn on the first call and kept."""
+        held = ctx.store.get(self._key)
+        if held is None or held["arm"] not in self._arms:
+            held = {"arm": random.choices(self._arms, self._weights)[0], "joined": ctx.now}
+        elif ctx.now - held["renewed"] < _RENEW:
+            return str(held["arm"])
+        ctx.store.put(self._key, held | {"renewed": ctx.now})
+        # If the owner withholds the store, an arm can't last, so the user stays out of the test.
+        return str(held["arm"]) if ctx.store.get(self._key) else self._arms[0]
+
+    def graph(self, epsilon: float, delta: float = 1e-6, looks: int = 1) -> Graph:
+        """The task that measures the test. (ε, δ) pays for all of its `looks` together."""
+        if looks < 1:
+            raise InputError(f"looks must be at least 1, not {looks}.")
+        task = Graph("measure", repeats=looks)
+        events, store = task.read("events"), task.read("store")
+        arms = task.constant(self._arms, "arms")
+        held = task.on_device(membership, store, task.constant(self._key, "key"), arms)
+        since = task.on_device(joined, held, when=held)
+        if isinstance(self._goal, str):
+            kind = task.constant(self._goal, "goal")
+            success = task.on_device(reached, events, since, kind, when=held)
+        else:
+            success = task.on_device(self._goal, events, store, since, when=held)
+        cells = task.on_device(outcome, held, success, arms, when=held)
+        rho = rho_for(epsilon, delta) / looks
+        noised = task.aggregate(cells, size=2 * len(self._arms), clip=1.0, rho=rho)
+        task.release(task.post_process(compare, noised, arms))
+        return task
+
+
+def membership(ctx: Context, key: str, arms: list[str]) -> Any:
+    held = ctx.store.get(key)
+    return held if held and held["arm"] in arms else None
+
+
+def joined(ctx: Context, held: dict[str, Any]) -> float:
+    return float(held["joined"])
+
+
+def reached(ctx: Context, since: float, kind: str) -> bool:
+    return any(event.kind == kind and (event.time or 0) >= since for event in ctx.events())
+
+
+def outcome(ctx: Context, held: dict[str, Any], success: float, arms: list[str]) -> list[float]:
+    """Successes and failures by arm. Successes and users would need √2 times the noise."""
+    share, place = min(max(float(success), 0.0), 1.0), 2 * arms.index(held["arm"])
+    cells = [0.0] * (2 * len(arms))
+    cells[place : place + 2] = share, 1 - share
+    return cells
+
+
+def compare(noised: Released, arms: list[str]) -> dict[str, Any]:
+    """For each arm its users and rate, and for all but the control, the difference from it."""
+    sigma, found = float(noised.sigma), dict[str, Any]()
+    for arm, (hits, misses) in zip(arms, noised.values.reshape(-1, 2).tolist(), strict=True):
+        found[arm] = {"users": hits + misses, "rate": _rates.rate(hits, misses, sigma, sigma)}
+        if arm != arms[0]:
+            found[arm]["difference"] = _rates.difference(found[arm]["rate"], found[arms[0]]["rate"])
+    return found

@@ -1,0 +1,61 @@
+"""An app's failure and time-out rates by version. See docs/experiments.md."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from homebody.apps import _rates
+from homebody.sdk import Cells, Context, Graph, Grouped, InputError, Released, rho_for
+
+
+def graph(
+    versions: Sequence[int],
+    epsilon: float,
+    delta: float = 1e-6,
+    looks: int = 1,
+    max_versions: int = 2,
+) -> Graph:
+    """A device reports on the newest `max_versions` of `versions` that it has run. (ε, δ) pays
+    for all of the `looks` together."""
+    if not versions or not all(type(each) is int and each >= 1 for each in versions):
+        raise InputError("versions must list the app's version numbers, as in [1, 2].")
+    if min(looks, max_versions) < 1:
+        raise InputError("looks and max_versions must each be at least 1.")
+    listed = sorted(set(versions), reverse=True)  # bounding keeps the first rows
+    task = Graph("measure", repeats=looks)
+    keys = task.constant(listed, "versions")
+    noised = task.aggregate_groups(
+        task.on_device(shares, task.read("health"), keys),
+        cells=[Cells(3, clip=1.0)],
+        keys=len(listed),
+        max_groups=min(max_versions, len(listed)),
+        rho=rho_for(epsilon, delta) / looks,
+    )
+    task.release(task.post_process(rates, noised, keys))
+    return task
+
+
+def shares(ctx: Context, versions: list[int]) -> Grouped:
+    """The shares of calls that failed, timed out and went well. A busy device counts once."""
+    held, rows = ctx.health(), {}
+    for place, version in enumerate(versions):
+        if (it := held.get(version)) and it.calls:
+            bad = it.failures + it.timeouts
+            rows[place] = np.array([it.failures, it.timeouts, it.calls - bad]) / it.calls
+    return Grouped(list(rows), list(rows.values()))
+
+
+def rates(noised: Released, versions: list[int]) -> list[dict[str, Any]]:
+    sigma = float(np.max(noised.sigma))
+    sigmas = sigma, sigma * math.sqrt(2)  # the rest is two cells
+    return [
+        {
+            "version": version,
+            "devices": failed + late + fine,
+            "failures": _rates.rate(failed, late + fine, *sigmas),
+            "timeouts": _rates.rate(late, failed + fine, *sigmas),
+        }
+        for version, (failed, late, fine) in zip(versions, noised.values.tolist(), strict=True)
+    ]
