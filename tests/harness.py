@@ -15,11 +15,13 @@ from homebody.core.bounding import Layout
 from homebody.core.calls import Event
 from homebody.core.errors import Refused
 from homebody.core.formats import decode, digest, encode
+from homebody.core.graph import Code, Graph, LocalNoise, Noise, Output, Read, Sum
 from homebody.core.keys import Signed, Signer, verify
-from homebody.core.manifest import Manifest, Reads, Task
+from homebody.core.local import Oracle
+from homebody.core.manifest import Manifest, Reads
 from homebody.device.device import Device
 from homebody.device.home import Home
-from homebody.device.ledger import Booking
+from homebody.device.ledger import Charge
 from homebody.device.machine import RUNTIME, Clock, Machine
 from homebody.device.shelf import Shelf
 from homebody.enclave import Enclave, SimulatedPlatform
@@ -35,6 +37,8 @@ ROOMY = {"instance": 1e6, "business": 1e6}
 SECONDS = 10  # for any callback: the most that the default quota allows
 # A manifest fixes each task's noise, so every app declares its one function at each of these.
 _TASKS = {EIGHTH: "count", HALF: "count-half", FAINT: "count-faint"}
+_SOURCES = ("events", "facts", "signals", "store", "partners")
+_OFTEN = 10**6
 _CALLBACKS = ("on_download", "on_request", "on_render", "on_event")
 
 _SOURCE = """\
@@ -48,6 +52,18 @@ def count(ctx):
 def on_request(ctx, params):
     return {{"version": {version}, "items": [event.item for event in ctx.events()]}}
 """
+
+
+def graph(layout=LAYOUT, sigma=EIGHTH, delta=0.0, sources=_SOURCES, to="business", **settings):
+    """Runs `count` on devices and noises it in the step "noised". `layout` may be an oracle."""
+    steps = [Read(source, source) for source in sources]
+    steps.append(Code("count", "count", "device", tuple(sources)))
+    if isinstance(layout, Oracle):
+        steps.append(LocalNoise("noised", "count", layout))
+    else:
+        steps += [Sum("sum", "count", layout), Noise("noised", "sum", sigma, delta)]
+    usual = {"purpose": "train", "seconds": float(SECONDS), "repeats": _OFTEN, "joins": _OFTEN}
+    return Graph((*steps, Output("result", "noised", to)), **usual | settings)
 
 
 def new_sandbox():
@@ -91,6 +107,8 @@ class FakeClock(Clock):
 
 class Link:
     """Records what an observer sees. To misbehave, replace one of the three `serve_` functions."""
+
+    address = "in-process"
 
     def __init__(self, deployment, clock):
         self._clock, self.traffic, self.uploads = clock, [], []
@@ -205,7 +223,7 @@ class Phone:
             caps, seconds = terms.caps.in_units(), terms.quotas.daily_seconds
             for round_ in offered:
                 try:
-                    paid = home.ledger.pay(Booking(round_, "train", 0, now), caps, seconds, now)
+                    paid = home.ledger.pay(Charge.of(round_), caps, seconds, now)
                     outcomes.append("paid" if paid else "paid-before")
                 except Refused as error:
                     outcomes.append(error.reason)
@@ -232,6 +250,7 @@ class Deployment:
         self.platform = SimulatedPlatform(self.platform_secret)
         self.secrets = [os.urandom(32) for _ in range(n)]
         self._running, self._numbers = ExitStack(), iter(range(10**6))
+        self._seconds = SECONDS
         self.restart()
         self.quorum = rounds.Quorum(tuple(each.party for each in self.coordinators), t)
         self.trust = rounds.Trust(self.quorum, self.platform.policy())
@@ -272,13 +291,18 @@ class Deployment:
         layout=LAYOUT,
         reads=None,
         deadline=SECONDS,
+        task=None,
         **fields,
     ):
         """A signed app. `body` is its task, in which `items` are the user's.
 
         `code` adds or replaces callbacks, `reads` adds to its reading events, `seconds` is for the
-        task and `deadline` for a request. Other `fields` go into the manifest.
+        task and `deadline` for a request. `task` is a graph to declare as "count". Other `fields`
+        go into the manifest.
         """
+        if name == APP:
+            self._seconds = seconds  # later rounds must name the graph that the app declares
+        tasks = {n: graph(layout, sigma, seconds=seconds) for sigma, n in _TASKS.items()}
         source = _SOURCE.format(body=textwrap.indent(body, "    "), version=version)
         source += textwrap.dedent(code)
         manifest = Manifest(
@@ -287,7 +311,7 @@ class Deployment:
             reads=Reads(**{"events": "To count them"} | (reads or {})),
             callbacks=tuple(each for each in _CALLBACKS if f"def {each}(" in source),
             seconds=deadline,
-            tasks={n: Task("count", layout, sigma, seconds=seconds) for sigma, n in _TASKS.items()},
+            tasks={"count": task} if task else tasks,
             **fields,
         )
         files = {f"content/{file}": data for file, data in (content or {}).items()}
@@ -304,19 +328,22 @@ class Deployment:
                 device.record(name, map(Event, items))
         return phone
 
-    def descriptor(self, **changes):
+    def descriptor(self, layout=LAYOUT, sigma=EIGHTH, **changes):
+        described = changes.get("graph") or graph(layout, sigma, seconds=self._seconds)
+        local = any(isinstance(step, LocalNoise) for step in described.steps)
         usual = rounds.Descriptor(
             business=self.business.public,
             app=APP,
-            task=_TASKS.get(changes.get("sigma"), _TASKS[EIGHTH]),
+            task=_TASKS.get(sigma, _TASKS[EIGHTH]),
+            graph=described,
+            step="noised",
             instance="model",
-            number=next(self._numbers),
-            layout=LAYOUT,
-            sigma=EIGHTH,
+            number=next(self._numbers) % described.repeats,
             divisor=1,
+            opens=self.clock.now(),
             deadline=self.clock.now() + DAY,
             public=digest(b""),
-            quorum=self.quorum,
+            quorum=None if local else self.quorum,
         )
         return replace(usual, **changes)
 
@@ -360,5 +387,5 @@ def read_release(round_, data):
 
 def report(round_, *values):
     """A report from a fake device, whose first cells hold `values`."""
-    plain = np.array(values, "<i2").tobytes().ljust(round_.descriptor.layout.nbytes, b"\0")
-    return rounds.seal_report(round_, plain)
+    plain = np.array(values, "<i2").tobytes().ljust(round_.descriptor.exit.layout.nbytes, b"\0")
+    return round_.envelope.close(plain, b"")
