@@ -3,6 +3,7 @@
 from homebody.core.budget import epsilon_for, rho_for
 from homebody.core.calls import Event, Fact
 from homebody.core.errors import InputError
+from homebody.core.local import Oracle
 from homebody.core.values import Released
 from homebody.sdk._content import Template, content
 from homebody.sdk._context import Context, Denied, Grouped, Health, Request, Sparse
@@ -24,6 +25,7 @@ __all__ = [
     "Health",
     "InputError",
     "LockedTable",
+    "Oracle",
     "Released",
     "Request",
     "Sparse",

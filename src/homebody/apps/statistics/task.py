@@ -1,0 +1,160 @@
+"""A query as a graph: SQL on each device, one noise step, and estimates at the server."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from homebody.apps.statistics.cells import Layout
+from homebody.apps.statistics.intervals import Noisy, interval
+from homebody.apps.statistics.query import Key, Query, check_seal
+from homebody.apps.statistics.rows import MAX_EVENTS, rows_to_contribution, select
+from homebody.apps.statistics.sampling import Sampler
+from homebody.sdk import (
+    Cells,
+    Context,
+    Event,
+    Graph,
+    Grouped,
+    InputError,
+    Oracle,
+    Released,
+    rho_for,
+)
+
+_UNIT = 1e-12  # of ρ: a charge is rounded up to it
+
+
+def graph(query: Query, epsilon: float, delta: float, seal: str = "enclave") -> Graph:
+    """`epsilon` and `delta` are the total over all repeats. The result is released as "rows"."""
+    query = _with_budget(query, epsilon, delta, seal)
+    task = Graph(repeats=query.repeats, every_days=query.every_days, window_days=query.window_days)
+    settings = task.constant(msgspec.json.encode(query), "query")
+    mine = task.on_device(contribute, task.read("events"), settings)
+    if query.seal == "local":
+        oracle = _oracle(query)
+        noised = task.local_noise(mine, values=oracle.values, epsilon=oracle.epsilon)
+    else:
+        noised = task.aggregate_groups(
+            mine,
+            cells=[Cells(b.width, b.clip, b.weight) for b in Layout(query).blocks.values()],
+            max_groups=query.max_groups,
+            rho=_rho(query),
+            keys=len(query.keys) if query.keys else None,
+            delta=0.0 if query.keys else delta / 2 / query.repeats,
+        )
+    task.release(task.post_process(estimate, settings, noised), "rows")
+    return task
+
+
+def contribute(ctx: Context, settings: bytes) -> Grouped | int:
+    """The step on the device. `settings` is the query, as JSON."""
+    query = _decode(settings)
+    if not (events := [_columns(query, event) for event in ctx.events(MAX_EVENTS)]):
+        mine = rows_to_contribution(query, [])  # `select count(*)` would make a row of nothing
+    else:
+        mine = rows_to_contribution(query, select(query, events))
+    return Sampler(Layout(query)).pick(mine) if query.seal == "local" else mine
+
+
+def estimate(settings: Query | bytes, released: Released) -> list[dict[str, Any]]:
+    """The step at the server: the group columns, then metric, value, low and high.
+
+    A figure that does not exist, such as an end of an unlimited interval, is None.
+    """
+    query = _decode(settings) if isinstance(settings, bytes) else settings
+    layout, rows = Layout(query), []
+    for key, noisy in list(_groups(layout, released))[: query.top]:
+        group: dict[str, Any] = dict(zip(query.group_by, key, strict=True))
+        for metric in query.metrics:
+            figures = interval(layout, metric, noisy)._asdict().items()
+            finite = {name: x if math.isfinite(x) else None for name, x in figures}
+            rows.append(group | {"metric": metric.name} | finite)
+    return rows
+
+
+def noise(
+    query: Query, epsilon: float, delta: float, seal: str, devices: int, rows: float | None = None
+) -> dict[str, float]:
+    """Half the width of each metric's 95% interval in one repeat, before anything is spent.
+
+    It assumes a group of `rows` rows, one for each user as far as the devices go, with values
+    spread evenly over their bounds. By default the devices are shared equally among the keys.
+    """
+    query = _with_budget(query, epsilon, delta, seal)
+    layout = Layout(query)
+    if rows is None:
+        rows = devices / (len(query.places) or query.top or 1)
+    steps = 8 * query.bins
+    spread = [np.linspace(*ends, 2 * steps + 1)[1::2] for ends in query.bounds.values()]
+    cells = np.array(layout.fill([[x[n] for x in spread] for n in range(steps)])) * rows / steps
+    if users := layout.blocks.get(("users", "")):
+        cells[users.start] = min(rows, devices)
+    if query.seal == "local":
+        sampler = Sampler(layout)
+        (noisy,) = sampler.read(_oracle(query), sampler.chances(cells), devices)
+    else:
+        blocks = layout.blocks.values()
+        whole = query.max_groups * sum(b.weight for b in blocks) / (2 * _rho(query))
+        noisy = Noisy(
+            cells, layout.spread([whole * b.clip**2 / b.weight for b in blocks]), 0 * cells
+        )
+    found = {metric.name: interval(layout, metric, noisy) for metric in query.metrics}
+    return {name: (each.high - each.low) / 2 for name, each in found.items()}
+
+
+def _groups(layout: Layout, released: Released) -> Iterator[tuple[Key, Noisy]]:
+    query = layout.query
+    if query.seal == "local":
+        found = Sampler(layout).read(_oracle(query), released.values[1:], released.reports)
+    else:
+        own = np.broadcast_to(released.sigma, layout.width) ** 2
+        found = [Noisy(cells, own, 0 * own) for cells in released.values]
+    if query.keys:
+        yield from zip(query.keys, found, strict=True)
+        return
+    named = zip(released.keys or (), found, strict=True)
+    for name, noisy in sorted(named, key=lambda each: -each[1].cells[0]):
+        try:
+            key = msgspec.json.decode(name, type=Key)
+        except msgspec.DecodeError:
+            continue  # fake devices can send any key, and must not spoil the others
+        if len(key) == len(query.group_by):
+            yield key, noisy
+
+
+def _with_budget(query: Query, epsilon: float, delta: float, seal: str) -> Query:
+    rho_for(epsilon, delta)  # refuses a bad one by name
+    if seal == "local" and query.keys is None:
+        raise InputError(
+            "keys: local noise can't discover keys, as each device picks from a public list. "
+            "List the keys, or use the seal enclave."
+        )
+    return msgspec.structs.replace(query, epsilon=epsilon, delta=delta, seal=check_seal(seal))
+
+
+def _rho(query: Query) -> float:
+    """For one repeat. Discovering keys takes half of δ."""
+    return rho_for(query.epsilon, query.delta if query.keys else query.delta / 2) / query.repeats
+
+
+def _oracle(query: Query) -> Oracle:
+    """Pure ε, split evenly. Over many repeats, adding up in ρ allows each a larger share."""
+    epsilon = query.epsilon / query.repeats
+    if query.repeats > 1:
+        epsilon = max(epsilon, math.sqrt(2 * max(_rho(query) - _UNIT, 0)))
+    return Oracle(Sampler(Layout(query)).values, epsilon)
+
+
+def _columns(query: Query, event: Event) -> list[Any]:
+    known = {"item": event.item, "kind": event.kind, "time": event.time}
+    known |= {name.lower(): value for name, value in event.data.items()}
+    return [known.get(name) for name in query.columns]
+
+
+@functools.lru_cache(maxsize=1)
+def _decode(settings: bytes) -> Query:
+    return msgspec.json.decode(settings, type=Query)
