@@ -1,0 +1,104 @@
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from homebody.cli import _options as o
+from homebody.core.errors import InputError
+
+if TYPE_CHECKING:
+    from homebody.simulate.planner import Accuracy, Cost, Plan
+
+
+def plan(
+    query: Annotated[Path, Argument(metavar="QUERY.toml", help="The query.")],
+    devices: Annotated[int, Option(metavar="N", help="How many devices take part.")],
+    epsilon: Annotated[
+        float | None, Option(help="The budget for all runs. By default, the query's or 1.")
+    ] = None,
+    delta: Annotated[float | None, Option(help="By default, the query's or 1e-6.")] = None,
+    every: Annotated[str | None, Option(metavar="PERIOD", help="Such as day or week.")] = None,
+    span: Annotated[str | None, Option("--for", metavar="PERIOD", help="Such as 1y.")] = None,
+    seal: Annotated[
+        Literal["enclave", "split", "local"] | None, Option(help="Show only this seal.")
+    ] = None,
+    json: o.Json = False,
+) -> None:
+    """Show a query's error bars and cost. It reads no data and spends nothing."""
+    from homebody.apps.statistics import read_query
+    from homebody.cli import _output
+    from homebody.simulate import planner
+
+    try:
+        table = tomllib.loads(query.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Can't read {query}: {error.strerror}. Name a query file.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{query} is not valid TOML: {error}. Fix it.") from None
+    if span is not None:
+        table.pop("repeats", None)
+    given = {"epsilon": epsilon, "delta": delta, "every": every, "for": span}
+    table |= {name: value for name, value in given.items() if value is not None}
+    found = planner.plan(read_query(table), devices, seal)
+    if json:
+        _output.print_json(found)
+    else:
+        print("\n".join(_lines(found, planner.USEFUL)))
+
+
+def _lines(it: "Plan", useful: float) -> Iterator[str]:
+    yield f"{it.devices:,} devices, at ε = {it.epsilon:g} and δ = {it.delta:g}"
+    yield "\nOne run"
+    yield from _table({name: each.once for name, each in it.seals.items()})
+    if repeated := {name: each.repeated for name, each in it.seals.items() if each.repeated}:
+        yield f"\nEach of {it.repeats:,} runs that share the budget"
+        yield from _table(repeated)
+        yield f"\n{it.repeats:,} runs, each as exact as the one run, would cost"
+        for name, each in it.seals.items():
+            if cost := each.repeated_at_full_accuracy:
+                yield f"  {name}: {_spent(cost)}"
+                yield f"    {cost.refusal or 'Default caps allow it.'}"
+    yield ""
+    for name, each in it.seals.items():
+        if not each.runnable:
+            yield f"The {name} seal can be planned, but not run yet."
+    yield from (f"Not possible under {name}: {why}" for name, why in it.impossible.items())
+    yield (
+        f"This assumes groups of {it.devices / it.groups:,.0f} users with one row each, and values "
+        f"spread evenly over their bounds.\nA metric is useful once its error bar is within "
+        f"{useful:.0%} of its size. Error bars leave out the bias from bounding."
+    )
+
+
+def _table(seals: dict[str, "Accuracy"]) -> Iterator[str]:
+    plans = list(seals.values())
+    first, rows = plans[0], [["", *seals]]
+    for metric in first.sigma:
+        rows.append([f"noise σ in {metric}", *(_figure(p.sigma[metric]) for p in plans)])
+    for metric in first.error:
+        rows.append([f"95% error in {metric}", *(_figure(p.error[metric], "±") for p in plans)])
+    for metric in first.error:
+        needed = (p.useful_from[metric] for p in plans)
+        rows.append(
+            [f"devices for a useful {metric}", *(f"{n:,}" if n else "never" for n in needed)]
+        )
+    if first.threshold:
+        rows.append(["users for a key to appear", *(f"{p.threshold:,}" for p in plans)])
+    rows.append(["cost in ρ", *(f"{p.cost.rho:.3g}" for p in plans)])
+    rows.append(["default caps allow it", *("no" if p.cost.refusal else "yes" for p in plans)])
+    label, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for row in rows:
+        yield "   ".join([f"  {row[0]:{label}}", *map(str.rjust, row[1:], widths)])
+    yield from (f"  {name}: {p.cost.refusal}" for name, p in seals.items() if p.cost.refusal)
+
+
+def _spent(cost: "Cost") -> str:
+    return f"ρ = {cost.rho:.3g}, which is ε = {cost.epsilon:.3g} at δ = {cost.delta:.3g}"
+
+
+def _figure(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "unlimited"
+    return sign + (f"{value:,.0f}" if value >= 100 else f"{value:.3g}")

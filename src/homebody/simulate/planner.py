@@ -1,0 +1,171 @@
+"""What a query would cost and how exact it would be. It reads no data and spends nothing."""
+
+import functools
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from msgspec.structs import replace
+
+from homebody.apps import statistics
+from homebody.apps.statistics.query import Metric, Query, Term
+from homebody.core import budget, checker
+from homebody.core.errors import InputError, Refused
+from homebody.core.graph import Graph
+from homebody.core.groups import Groups
+
+SEALS = ("enclave", "split", "local")
+NOT_RUNNABLE = frozenset({"split"})
+USEFUL = 0.1  # an error bar's greatest share of its metric's size
+MAX_DEVICES = 10**10
+
+_Z = NormalDist().inv_cdf(0.975)
+_POPULATIONS = sorted({n * 10**power for n in range(1, 101) for power in range(9)})
+
+
+@dataclass(frozen=True)
+class Cost:
+    """For one device, over all runs. `refusal` is why a device with default caps would stop."""
+
+    rho: float
+    epsilon: float
+    delta: float
+    refusal: str | None
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Of each run, by metric. None stands for no limit, or for no population being enough."""
+
+    sigma: dict[str, float]  # of the metrics that are totals
+    error: dict[str, float | None]  # half the width of a 95% interval
+    useful_from: dict[str, int | None]  # devices
+    threshold: int | None  # the users that a discovered key needs for an even chance to appear
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class SealPlan:
+    runnable: bool
+    once: Accuracy
+    repeated: Accuracy | None  # all runs share the budget
+    repeated_at_full_accuracy: Cost | None  # each run takes the whole budget
+
+
+@dataclass(frozen=True)
+class Plan:
+    devices: int
+    groups: int
+    epsilon: float
+    delta: float
+    repeats: int
+    seals: dict[str, SealPlan]
+    impossible: dict[str, str]  # why a seal can't carry this query
+
+
+def plan(query: Query, devices: int, seal: str | None = None) -> Plan:
+    """For the query's own budget and schedule, under `seal` or under each one."""
+    if not 1 <= devices <= MAX_DEVICES:
+        raise InputError(f"devices must be from 1 to {MAX_DEVICES:,}, not {devices}.")
+    if seal not in (None, *SEALS):
+        raise InputError(f"seal must be one of {', '.join(SEALS)}, not {seal!r}.")
+    plans, impossible = {}, {}
+    for each in (seal,) if seal else SEALS:
+        try:
+            plans[each] = _under(each, query, devices)
+        except InputError as error:
+            if seal or each == "enclave":  # what an enclave can't carry, no seal can
+                raise
+            impossible[each] = str(error)
+    groups = _groups(query)
+    return Plan(devices, groups, query.epsilon, query.delta, query.repeats, plans, impossible)
+
+
+def _under(seal: str, query: Query, devices: int) -> SealPlan:
+    if seal == "split" and query.keys is None:
+        raise InputError("keys: the split seal can't discover keys. List them, or use an enclave.")
+    single = replace(query, repeats=1)
+    runnable, once = seal not in NOT_RUNNABLE, _accuracy(seal, single, devices)
+    if query.repeats == 1:
+        return SealPlan(runnable, once, None, None)
+    unshared = replace(_graph(seal, single), repeats=query.repeats, joins=query.repeats)
+    return SealPlan(runnable, once, _accuracy(seal, query, devices), _cost(unshared, query))
+
+
+def _graph(seal: str, query: Query) -> Graph:
+    """A device pays the same under the split seal as under an enclave."""
+    like = "local" if seal == "local" else "enclave"
+    return statistics.graph(query, query.epsilon, query.delta, like).build()
+
+
+def _accuracy(seal: str, query: Query, devices: int) -> Accuracy:
+    graph = _graph(seal, query)
+    threshold = _threshold(graph)
+    # Two aggregators each add the full noise. That doubles the variance, as twice the runs would.
+    like = replace(query, repeats=2 * query.repeats) if seal == "split" else query
+
+    @functools.cache
+    def errors(population: int) -> dict[str, float]:
+        noisy = "local" if seal == "local" else "enclave"
+        return statistics.noise(like, query.epsilon, query.delta, noisy, population)
+
+    def useful_from(metric: Metric) -> int | None:
+        def is_enough(population: int) -> bool:
+            users = population / _groups(query)
+            allowed = USEFUL * _size(query, metric, users)
+            return users >= (threshold or 0) and errors(population)[metric.name] <= allowed
+
+        place = bisect_left(_POPULATIONS, True, key=is_enough)
+        return _POPULATIONS[place] if place < len(_POPULATIONS) else None
+
+    found = errors(devices)
+    totals = [m for m in query.metrics if not m.per and m.term.kind in ("users", "count", "sum")]
+    return Accuracy(
+        {metric.name: found[metric.name] / _Z for metric in totals},
+        {name: error if math.isfinite(error) else None for name, error in found.items()},
+        {metric.name: useful_from(metric) for metric in query.metrics},
+        threshold,
+        _cost(graph, query),
+    )
+
+
+def _groups(query: Query) -> int:
+    return len(query.places) or query.top or 1
+
+
+def _size(query: Query, metric: Metric, users: float) -> float:
+    """What an error bar is compared with, if each user has one row and values are spread evenly."""
+
+    def of(term: Term) -> float:
+        if not term.column:
+            return users
+        low, high = query.bounds[term.column]
+        if term.kind == "sum":  # of the values' magnitudes, as signed ones may cancel
+            return users * (high * abs(high) - low * abs(low)) / (2 * (high - low))
+        return (high - low) ** 2 / 12 if term.kind == "variance" else (high - low) / 2
+
+    return of(metric.term) / (of(metric.per) if metric.per else 1)
+
+
+def _threshold(graph: Graph) -> int | None:
+    (exit_,) = checker.check(graph).exits.values()
+    if not isinstance(layout := exit_.layout, Groups) or layout.keys is not None:
+        return None
+    user = layout.blocks[0].bound
+    return math.ceil(budget.threshold(exit_.sigma, layout.slots, user, exit_.delta) / user)
+
+
+def _cost(graph: Graph, query: Query) -> Cost:
+    checked, caps, refusal = checker.check(graph), budget.Caps(), None
+    (exit_,) = checked.exits.values()
+    delta = budget.to_units(exit_.delta)
+    for done in range(graph.joins):
+        try:
+            budget.admit(exit_.cost, done * exit_.cost, done * exit_.cost, caps)
+            budget.admit_delta(delta, done * delta, caps)
+        except Refused as error:
+            refusal = f"Devices refuse run {done + 1:,}. {error}"
+            break
+    guarantee = checked.guarantee(query.delta / 2 if delta else query.delta)
+    return Cost(budget.to_rho(checked.cost), *guarantee, refusal)
