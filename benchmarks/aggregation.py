@@ -1,0 +1,224 @@
+"""Count, sum and mean by key at ε = 1, δ = 1e-6, beside PipelineDP and OpenDP.
+
+Each user has 2 rows in each of 5 of 100 declared keys, with values in [0, 5]. The targets: a count
+RMSE within 10% of PipelineDP's best, and aggregation in at most half of that setting's time.
+
+One run's 100 counts give an RMSE only to within 7%. No row is over a bound, so all error is noise,
+and it is measured again on 10,000 counts, to within 1%: the peers run with that many declared keys
+over 1,000 users, and Homebody's enclave code draws its noise 100 times on the exact sums.
+The peers' times include calibrating their noise, which takes PLD seconds for any number of users.
+
+Run: python benchmarks/aggregation.py [--users N] [--skip-simulation]
+"""
+
+import argparse
+import itertools
+import os
+import tempfile
+import time
+import tomllib
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import opendp.prelude as dp
+import pipeline_dp
+import polars
+from common import homebody
+
+from homebody.apps import statistics
+from homebody.coordinator import Coordinator
+from homebody.core import budget, checker, groups, noise, reports, rounds
+from homebody.core.formats import digest
+from homebody.enclave import Enclave, SimulatedPlatform, sums
+from homebody.sdk import Released
+from homebody.sdk._steps import contribution
+from homebody.server import Server
+
+EPSILON, DELTA = 1.0, 1e-6
+KEYS, GROUPS, ROWS, TOP = 100, 5, 2, 5.0
+SAMPLES = 10_000
+QUERY = f"""
+sql = "select key, value from events"
+group_by = ["key"]
+metrics = ["count", "sum(value)", "mean(value)"]
+keys = {[f"k{key}" for key in range(KEYS)]}
+max_groups = {GROUPS}
+max_rows = {ROWS}
+bounds.value = [0, {TOP}]
+"""
+
+
+class Score(NamedTuple):
+    rmse: float
+    rmse_of_run: float
+    seconds: float
+
+
+def workload(users):
+    """Rows of (user, key, value), in order of user."""
+    rng = np.random.default_rng(0)
+    keys = rng.random((users, KEYS)).argsort(axis=1)[:, :GROUPS].repeat(ROWS, axis=1).ravel()
+    ids, values = np.arange(users).repeat(GROUPS * ROWS), rng.uniform(0, TOP, keys.size)
+    return list(zip(ids.tolist(), keys.tolist(), values.tolist(), strict=True))
+
+
+def rmse(counts, rows):
+    """`counts` has a column for each key."""
+    truth = np.bincount([key for _, key, _ in rows], minlength=np.shape(counts)[-1])
+    return float(np.sqrt(np.mean((np.asarray(counts) - truth) ** 2)))
+
+
+def run_pipeline_dp(accounting, kind, rows, keys):
+    accountant, metrics = accounting(EPSILON, DELTA), pipeline_dp.Metrics
+    params = pipeline_dp.AggregateParams(
+        metrics=[metrics.COUNT, metrics.SUM, metrics.MEAN],
+        noise_kind=kind,
+        max_partitions_contributed=GROUPS,
+        max_contributions_per_partition=ROWS,
+        min_value=0.0,
+        max_value=TOP,
+        public_partitions_already_filtered=True,
+    )
+    columns = pipeline_dp.DataExtractors(lambda r: r[0], lambda r: r[1], lambda r: r[2])
+    engine = pipeline_dp.DPEngine(accountant, pipeline_dp.LocalBackend())
+    lazy = engine.aggregate(rows, params, columns, public_partitions=list(range(keys)))
+    accountant.compute_budgets()
+    found = dict(lazy)
+    return [found[key].count for key in range(keys)]
+
+
+def run_opendp(rows, keys):
+    """It is told each user's number of keys. The mean is sum over count, which costs no more."""
+    frame = polars.LazyFrame(rows, schema=["user", "key", "value"], orient="row")
+    bounds = [dp.polars.Bound(per_group=1), dp.polars.Bound(by=["key"], num_groups=GROUPS)]
+    context = dp.Context.compositor(
+        data=frame,
+        privacy_unit=dp.unit_of(contributions=bounds, identifier="user"),
+        privacy_loss=dp.loss_of(rho=budget.rho_for(EPSILON, DELTA)),
+        split_evenly_over=1,
+        margins=[dp.polars.Margin(max_length=len(rows))],
+    )
+    query = (
+        context.query()
+        .truncate_per_group(ROWS, by=["key"])
+        .group_by("key")
+        .agg(dp.len(signed=True), polars.col("value").fill_nan(0).fill_null(0).dp.sum((0.0, TOP)))
+        .with_keys(polars.LazyFrame({"key": range(keys)}))
+    )
+    return query.release().collect().sort("key")["len"].to_list()
+
+
+def score_peer(run, rows):
+    started = time.perf_counter()
+    counts = run(rows, KEYS)
+    seconds, few = time.perf_counter() - started, rows[: 1000 * GROUPS * ROWS]
+    return Score(rmse(run(few, SAMPLES), few), rmse(counts, rows), seconds)
+
+
+def start_server(stack, folder):
+    platform = SimulatedPlatform(os.urandom(32))
+    keepers = [
+        stack.enter_context(closing(Coordinator(folder / name, os.urandom(32), platform.policy())))
+        for name in ("coordinator-1.db", "coordinator-2.db")
+    ]
+    quorum = rounds.Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
+    server = Server(folder / "server.db", Enclave(platform), keepers)
+    return stack.enter_context(closing(server)), rounds.Trust(quorum, platform.policy())
+
+
+def score_homebody(rows, folder):
+    """Reports are bounded and sealed by the devices' code. The clock runs from the round's close
+    until the estimates exist, on a server that flushes its writes."""
+    query = statistics.read_query(tomllib.loads(QUERY))
+    graph = statistics.graph(query, EPSILON, DELTA, "enclave").build()
+    (exit_,) = checker.check(graph).exits.values()
+    bounded = []
+    for _, own in itertools.groupby(rows, lambda row: row[0]):
+        mine = statistics.rows_to_contribution(query, [(f"k{k}", value) for _, k, value in own])
+        bounded.append(reports.bound(exit_.layout, contribution(mine)))
+    with ExitStack() as stack:
+        server, trust = start_server(stack, folder)
+        business, now = os.urandom(32), int(time.time())
+        descriptor = rounds.Descriptor(
+            *(business, "bench", "stats", graph, exit_.name, "stats", 0),
+            *(1, now, now + 86_400, digest(b""), trust.quorum),
+        )
+        round_id = server.start(descriptor, b"")
+        envelope = rounds.verify_offer(server.offers(business, "bench")[0], trust).envelope
+        server.upload(round_id, *(envelope.close(each, os.urandom(32)) for each in bounded))
+        started = time.perf_counter()
+        released = server.released(round_id)
+        counts = counts_in(statistics.estimate(query, released))
+        seconds = time.perf_counter() - started
+    if released.reports != len(bounded):
+        raise SystemExit(f"Only {released.reports:,} of {len(bounded):,} reports were summed.")
+    again = [counts_in(statistics.estimate(query, each)) for each in redraws(exit_, bounded)]
+    return Score(rmse(again, rows), rmse(counts, rows), seconds)
+
+
+def redraws(exit_, bounded):
+    tally, unit = groups.Tally(exit_.layout), exit_.layout.unit
+    tally.add(bounded)
+    exact = sums.RawSum(*tally.result(), len(bounded), {})
+    for _ in range(SAMPLES // KEYS):
+        _, cells = sums.add_noise(exact, exit_, noise.Stream(os.urandom(32)))
+        noised = np.frombuffer(cells, "<i8").reshape(KEYS, -1)
+        yield Released(noised * unit, exit_.sigma * unit, len(bounded))
+
+
+def counts_in(estimates):
+    return [row["value"] for row in estimates if row["metric"] == "count"]
+
+
+def simulate(rows, folder):
+    """The whole of `homebody stats`: a real device and sandbox call for each user."""
+    (folder / "query.toml").write_text(QUERY)
+    with (folder / "log.csv").open("w") as log:
+        log.write("user,key,value\n")
+        log.writelines(f"{user},k{key},{value}\n" for user, key, value in rows)
+    return homebody("stats", folder / "query.toml", folder / "log.csv", "--user", "user")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--users", type=int, default=100_000)
+    parser.add_argument("--skip-simulation", action="store_true")
+    options = parser.parse_args()
+    if options.users < 1:
+        parser.error("--users must be at least 1")
+    dp.enable_features("contrib")
+    rows, kinds = workload(options.users), pipeline_dp.NoiseKind
+    pld, naive = pipeline_dp.PLDBudgetAccountant, pipeline_dp.NaiveBudgetAccountant
+    settings = {
+        "PipelineDP, Gaussian, PLD": partial(run_pipeline_dp, pld, kinds.GAUSSIAN),
+        "PipelineDP, Gaussian, naive": partial(run_pipeline_dp, naive, kinds.GAUSSIAN),
+        "PipelineDP, Laplace, naive": partial(run_pipeline_dp, naive, kinds.LAPLACE),
+    }
+    print(f"{options.users:,} users, {len(rows):,} rows")
+    print(f"{'':28} {'count RMSE':>10} {'in this run':>12} {'seconds':>8}")
+    scores = [show(name, score_peer(run, rows)) for name, run in settings.items()]
+    best, fastest = min(scores), min(score.seconds for score in scores)
+    show("OpenDP, Polars", score_peer(run_opendp, rows))
+    with tempfile.TemporaryDirectory(prefix="homebody-") as folder:
+        ours = show("Homebody, with decryption", score_homebody(rows, Path(folder)))
+        error, seconds = ours.rmse / best.rmse, ours.seconds / best.seconds
+        print(f"Count RMSE is over {SAMPLES:,} counts. Homebody's redraws noise on the exact sums.")
+        print(f"Against PipelineDP's most accurate setting: RMSE {error:.2f}x, time {seconds:.2f}x")
+        print(f"Against its fastest setting: time {ours.seconds / fastest:.2f}x")
+        if not options.skip_simulation:
+            whole = simulate(rows, Path(folder))
+            print(f"The whole simulation: {whole.seconds:.0f} s, {whole.peak_mb:,.0f} MB")
+    if error > 1.1 or seconds > 0.5:
+        raise SystemExit("Above a target: RMSE 1.10x, time 0.50x.")
+
+
+def show(name, score):
+    print(f"{name:28} {score.rmse:>10.1f} {score.rmse_of_run:>12.1f} {score.seconds:>8.2f}")
+    return score
+
+
+if __name__ == "__main__":
+    main()
