@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from homebody.cli import demo, device, doctor, new, pack, recommend, run, simulate
+from homebody.cli import demo, device, doctor, explain, new, pack, plan, recommend, run, simulate
 from homebody.core.errors import HomebodyError, InputError
 
 app = typer.Typer(
@@ -24,6 +24,8 @@ app.command()(doctor.doctor)
 app.command()(new.new)
 app.command()(run.run)
 app.command()(pack.pack)
+app.command()(plan.plan)
+app.command()(explain.explain)
 app.add_typer(device.app, name="device")
 
 

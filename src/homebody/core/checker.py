@@ -13,7 +13,7 @@ from enum import StrEnum
 
 from homebody.core import budget, noise
 from homebody.core.bounding import Layout
-from homebody.core.errors import Refused
+from homebody.core.errors import InputError, Refused
 from homebody.core.graph import (
     Code,
     Constant,
@@ -102,11 +102,11 @@ def check(graph: Graph) -> Checked:
         labels[step.name] = _label(step, steps, labels)
         steps[step.name] = step
     for step in graph.steps:
-        if isinstance(step, Previous) and not labels.get(step.of, Label.RAW).free:
-            raise _refuse(step, f"would carry '{step.of}' to the server. Carry a released value")
+        if isinstance(step, Previous):
+            _check_carried(step, steps, labels)
     if graph.joins > graph.repeats:
         raise Refused("bad-graph", "A device can't join more often than the task repeats.")
-    exits = {s.name: _exit(s, steps) for s in graph.steps if isinstance(s, Noise | LocalNoise)}
+    exits = {s.name: _priced(s, steps) for s in graph.steps if isinstance(s, Noise | LocalNoise)}
     return Checked(graph, labels, exits, _screen(steps))
 
 
@@ -137,6 +137,7 @@ def _label(step: Step, steps: dict[str, Step], labels: dict[str, Label]) -> Labe
                 raise _refuse(
                     step, f"would see several users' raw data in '{sealed[0]}'. Add noise"
                 )
+            _check_condition(step, steps)
             return Label.RAW  # whatever its inputs: it shares a sandbox with code that reads data
         case Sum():
             _require_device_code(step, steps)
@@ -161,6 +162,13 @@ def _label(step: Step, steps: dict[str, Step], labels: dict[str, Label]) -> Labe
             return Label.PUBLIC if public else Label.RELEASED
 
 
+def _priced(step: Noise | LocalNoise, steps: dict[str, Step]) -> Exit:
+    try:
+        return _exit(step, steps)
+    except InputError:  # no ledger can hold its cost
+        raise _refuse(step, "has too little noise to be paid for. Add more") from None
+
+
 def _exit(step: Noise | LocalNoise, steps: dict[str, Step]) -> Exit:
     if isinstance(step, LocalNoise):
         return _local_exit(step, steps)
@@ -169,7 +177,7 @@ def _exit(step: Noise | LocalNoise, steps: dict[str, Step]) -> Exit:
     if not 1 <= step.sigma <= noise.MAX_SIGMA:
         raise _refuse(step, f"needs a sigma from 1 to {noise.MAX_SIGMA}")
     discovers = isinstance(total.layout, Groups) and total.layout.keys is None
-    if discovers != (step.delta > 0) or (discovers and not 1e-100 <= step.delta < 1):
+    if discovers != (step.delta != 0) or (discovers and not 1e-100 <= step.delta < 1):
         raise _refuse(step, "needs a delta from 1e-100 to 1 if it discovers keys, and only then")
     cost = budget.gaussian_cost(total.layout.bound, step.sigma)
     work = _work(total.input, steps)
@@ -178,6 +186,7 @@ def _exit(step: Noise | LocalNoise, steps: dict[str, Step]) -> Exit:
 
 def _local_exit(step: LocalNoise, steps: dict[str, Step]) -> Exit:
     users = [other for other in steps.values() if step.name in inputs(other)]
+    users += [it for it in steps.values() if isinstance(it, Previous) and it.of == step.name]
     to_host = any(isinstance(other, Output) and other.to == "host" for other in users)
     work = _work(step.input, steps)
     if (to_host or step.each) and not step.oracle.direct:
@@ -211,13 +220,30 @@ def _work(target: str, steps: dict[str, Step]) -> Work:
         if step.name in needed and isinstance(step, Code) and step.place == "device":
             code.insert(0, step)
             needed.update(inputs(step))
-    rest = [step for step in steps.values() if step.name in needed and step not in code]
+    needed -= {step.name for step in code}
+    rest = [step for step in steps.values() if step.name in needed]
     return Work(
         tuple(code),
         {step.name: step.source for step in rest if isinstance(step, Read)},
         tuple(step.name for step in rest if not isinstance(step, Read | Output | Constant)),
         tuple(step.name for step in rest if isinstance(step, Output)),
     )
+
+
+def _check_carried(step: Previous, steps: dict[str, Step], labels: dict[str, Label]) -> None:
+    if step.of not in steps or _is_end(steps[step.of]):
+        raise _refuse(step, f"carries '{step.of}', which is not a value. Name a step that has one")
+    if not labels[step.of].free:
+        raise _refuse(step, f"would carry '{step.of}' to the server. Carry a released value")
+
+
+def _check_condition(step: Code, steps: dict[str, Step]) -> None:
+    """Reads and content reach code through `ctx`, so as a condition they would never be true."""
+    match steps.get(step.when or ""):
+        case Read(source="params"):
+            pass
+        case Read() | Output():
+            raise _refuse(step, f"has '{step.when}' as its condition. Test it in a step of code")
 
 
 def _is_end(step: Step) -> bool:

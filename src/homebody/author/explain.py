@@ -1,0 +1,183 @@
+"""Says what an app's tasks read, send and cost. Every label and figure is the checker's."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from homebody.author import statement
+from homebody.author.folder import read_app
+from homebody.core import budget, bundle, checker
+from homebody.core.checker import Checked, Exit, Label
+from homebody.core.errors import InputError
+from homebody.core.formats import Record
+from homebody.core.graph import Code, Constant, LocalNoise, Noise, Output, Previous, Read, Step, Sum
+from homebody.core.local import Oracle
+from homebody.core.manifest import Manifest
+from homebody.device import updates
+from homebody.device.controls import Caps, Quotas
+
+
+class Row(Record, frozen=True):
+    name: str
+    does: str
+    inputs: tuple[str, ...]
+    label: Label
+    seal: str | None  # "device" or "aggregator", if the step runs inside one
+
+
+class NoiseStep(Record, frozen=True):
+    """`rho` and `delta` are for one time."""
+
+    name: str
+    seal: str
+    noise: str
+    rho: float
+    delta: float
+
+
+class Cost(Record, frozen=True):
+    """For one device, over all the repeats that it may join."""
+
+    rho: float
+    epsilon: float
+    delta: float
+    plain_sum: bool
+    default_caps_allow: bool
+    obstacles: list[str]
+
+
+class Task(Record, frozen=True):
+    name: str
+    purpose: str
+    steps: list[Row]
+    noise_steps: list[NoiseStep]
+    cost: Cost
+    statement: list[str]
+
+
+class Explanation(Record, frozen=True):
+    app: str
+    version: int
+    title: str | None
+    tasks: list[Task]
+    rho: float
+    statement: list[str]
+
+
+def load(path: Path) -> Manifest:
+    """From an app's folder, or from a bundle whose signature holds."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Name an app's folder, a bundle or a run folder.")
+    try:
+        if path.is_dir():
+            return read_app(path)[0]
+        return bundle.inspect(updates.read_bundle(path))[0].head.manifest
+    except InputError as error:  # it may quote the app, or its traceback
+        raise InputError("\n".join(map(_inert, str(error).split("\n")))) from None
+
+
+def explain(manifest: Manifest, delta: float = 1e-6) -> Explanation:
+    """`delta` is where ρ is converted to ε."""
+    budget.epsilon_for(1, delta)  # refuses a bad δ even if there is no task
+    checked = {name: checker.check(graph) for name, graph in manifest.tasks.items()}
+    tasks = [_task(name, each, manifest, delta) for name, each in checked.items()]
+    rho = budget.to_rho(sum(each.cost for each in checked.values()))
+    words = list(statement.of_app(manifest, rho))
+    return Explanation(manifest.name, manifest.version, manifest.title, tasks, rho, words)
+
+
+def text(found: Explanation) -> str:
+    lines = [f"{found.app}, version {found.version}" + (f": {found.title}" if found.title else "")]
+    for task in found.tasks:
+        lines += ["", f"Task {task.name} (to {task.purpose})", *_table(task.steps), ""]
+        lines.append(f"  Noise steps: {len(task.noise_steps)}")
+        lines += [f"    {it.name}: {it.noise}; ρ = {it.rho:.4g}" for it in task.noise_steps]
+        lines += [*_cost_lines(task.cost), "", *_bullets(task.statement)]
+    lines += ["", "The whole app", *_bullets(found.statement)]
+    return "\n".join(map(_inert, lines))
+
+
+def _task(name: str, checked: Checked, manifest: Manifest, delta: float) -> Task:
+    graph = checked.graph
+    rows = [
+        Row(step.name, _does(step), checker.inputs(step), checked.labels[step.name], _seal(step))
+        for step in graph.steps
+    ]
+    noise = [
+        NoiseStep(it.name, it.seal, statement.noise(it), budget.to_rho(it.cost), it.delta)
+        for it in checked.exits.values()
+    ]
+    words = list(statement.of_task(checked, manifest))
+    return Task(name, graph.purpose, rows, noise, _cost(checked, delta), words)
+
+
+def _cost(checked: Checked, delta: float) -> Cost:
+    epsilon, total_delta = checked.guarantee(delta)
+    obstacles = list(_obstacles(checked, list(checked.exits.values())))
+    plain = total_delta == 0 and any(isinstance(e.layout, Oracle) for e in checked.exits.values())
+    return Cost(budget.to_rho(checked.cost), epsilon, total_delta, plain, not obstacles, obstacles)
+
+
+def _obstacles(checked: Checked, exits: list[Exit]) -> Iterator[str]:
+    caps, seconds = Caps(), Quotas().call_seconds
+    if checked.cost > caps.in_units().instance:
+        yield f"a device spends at most ρ = {caps.instance:g} on one model"
+    if checked.graph.joins * sum(budget.to_units(e.delta) for e in exits) > caps.in_units().delta:
+        yield f"a device spends at most δ = {caps.delta:g} on finding keys"
+    if exits and checked.graph.seconds > seconds:
+        yield f"a task may ask for {seconds:g} s at most"
+
+
+def _does(step: Step) -> str:
+    match step:
+        case Constant():
+            return "constant"
+        case Read():
+            return f"read {step.source}"
+        case Code():
+            return f"run {step.function}" + (f" if {step.when}" if step.when else "")
+        case Sum():
+            return "bound and sum"
+        case Noise():
+            return "add noise"
+        case LocalNoise():
+            return "add local noise"
+        case Previous():
+            return f"last value of {step.of}"
+        case Output():
+            return f"to the {step.to}"
+
+
+def _seal(step: Step) -> str | None:
+    match step:
+        case Read() | Code(place="device") | LocalNoise() | Output(to="screen"):
+            return "device"
+        case Sum() | Noise():
+            return "aggregator"
+        case _:
+            return None
+
+
+def _table(steps: list[Row]) -> Iterator[str]:
+    rows = [("step", "seal", "label", "does", "from")]
+    rows += [(s.name, s.seal or "-", s.label.value, s.does, ", ".join(s.inputs)) for s in steps]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _cost_lines(cost: Cost) -> Iterator[str]:
+    how = " (the plain sum of its local noise)" if cost.plain_sum else ""
+    yield f"  Cost: ρ = {cost.rho:.4g}, or ε = {cost.epsilon:.3g} at δ = {cost.delta:.3g}{how}"
+    refusal = f"Default caps do not allow all of it: {'; '.join(cost.obstacles)}."
+    yield f"  {'Default caps allow it.' if cost.default_caps_allow else refusal}"
+
+
+def _bullets(sentences: list[str]) -> Iterator[str]:
+    for each in sentences:
+        yield from textwrap.wrap(each, 96, initial_indent="  - ", subsequent_indent="    ")
+
+
+def _inert(line: str) -> str:
+    """Spells out what a terminal would obey or hide, such as an escape or a change of direction."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -1,0 +1,151 @@
+"""An app's data flows in plain words, for a privacy reviewer."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from homebody.core.bounding import Layout
+from homebody.core.checker import Checked, Exit
+from homebody.core.graph import Graph, Output, Read, Source
+from homebody.core.groups import Groups
+from homebody.core.local import Oracle
+from homebody.core.manifest import Manifest, Reads
+from homebody.device.controls import Caps
+
+_SOURCES: dict[Source, str] = {
+    "events": "the user's events in this app",
+    "facts": "facts about the user",
+    "signals": "the device's coarse signals",
+    "partners": "other apps' events and content",
+    "store": "the app's own store, which can hold anything that the app has read",
+    "health": "how often the app ran, failed or was late",
+    "params": "the parameters that the host passes",
+}
+
+
+def of_task(checked: Checked, manifest: Manifest) -> Iterator[str]:
+    graph = checked.graph
+    for source in dict.fromkeys(step.source for step in graph.steps if isinstance(step, Read)):
+        yield _read(source, manifest.reads)
+    if graph.window_days:
+        yield f"A round reads only the events of the {graph.window_days:g} days before it."
+    yield from map(_leaves, checked.exits.values())
+    yield _how_often(graph) if checked.exits else "Nothing leaves the device."
+    outputs = [step for step in graph.steps if isinstance(step, Output)]
+    if names := [step.name for step in outputs if step.to == "business"]:
+        yield f"The business takes {_listed(names)}, made only from noised and public values."
+    if names := [step.name for step in outputs if step.to == "content"]:
+        yield f"Anyone can read {_listed(names)}: published, from noised and public values."
+    if checked.screen:
+        shown = checked.screen.code[-1].name
+        yield f"The result of '{shown}' is shown on the device, with no noise, and is not uploaded."
+    yield "Never given to the business: the data that is read, and any raw or sealed value."
+
+
+def of_app(manifest: Manifest, rho: float) -> Iterator[str]:
+    caps = Caps()
+    for source in _SOURCES:
+        if _reasons(source, manifest.reads):
+            yield _read(source, manifest.reads)
+    if manifest.callbacks:
+        yield f"The callbacks {_listed(manifest.callbacks)} run on the device, with no network."
+    yield (
+        "A host that embeds the device sees the result of each request with no noise, so the user "
+        "must trust it."
+    )
+    if manifest.links:
+        yield f"It may show {len(manifest.links):,} fixed links. A site sees who follows its link."
+    if manifest.partners:
+        yield (
+            f"On the device, {len(manifest.partners)} other businesses may read its content and, "
+            "with consent, its events."
+        )
+    if not manifest.tasks:
+        yield "It has no tasks, so it uploads nothing."
+        return
+    yield (
+        f"One run of every task costs a device at most ρ = {rho:.4g}. The business can run a task "
+        f"again as a new model, but by default a device stops at ρ = {caps.business:g} for one "
+        "business in any 365 days."
+    )
+    yield (
+        "The server sees that a device is online and takes part. The cost of a sum compares a "
+        "user's reports with all-zero reports; between any two data sets it is four times that ρ."
+    )
+
+
+def noise(exit_: Exit) -> str:
+    match layout := exit_.layout:
+        case Oracle():
+            kind = "unary encoding" if layout.unary else "randomized response"
+            return f"{kind} with ε = {layout.epsilon:g}"
+        case Layout():
+            return f"Gaussian noise of σ = {exit_.sigma * layout.clip / layout.bound:.3g}"
+        case Groups():
+            sigmas = (f"{exit_.sigma * it.clip / it.bound:.3g}" for it in layout.blocks)
+            return f"Gaussian noise of σ = {', '.join(sigmas)}"
+
+
+def _read(source: Source, reads: Reads) -> str:
+    if reasons := _reasons(source, reads):
+        return f"It reads {_SOURCES[source]}. The app's reason: {'; '.join(reasons)}."
+    if source in ("store", "health", "params"):
+        return f"It reads {_SOURCES[source]}."
+    return f"It asks for {_SOURCES[source]}, but gets none, as the manifest gives no reason."
+
+
+def _reasons(source: Source, reads: Reads) -> list[str]:
+    if source == "events":
+        return [_quoted(reads.events)] if reads.events else []
+    named: dict[Source, Iterable[tuple[str, str]]] = {
+        "facts": reads.facts.items(),
+        "signals": reads.signals.items(),
+        "partners": reads.apps.items(),
+    }
+    return [f"for {name}, {_quoted(why)}" for name, why in named.get(source, ())]
+
+
+def _leaves(exit_: Exit) -> str:
+    sources = ", ".join(dict.fromkeys(exit_.work.reads.values())) or "no read"
+    opening = f"Through '{exit_.name}' leaves {_shape(exit_)}, computed from {sources}."
+    if not isinstance(layout := exit_.layout, Oracle):
+        keys = f" A key's text is released once enough users have it (δ = {exit_.delta:g})."
+        return (
+            f"{opening} It goes, encrypted, to an attested aggregator (seal: {exit_.seal}), which "
+            f"the user must trust. The business gets only the sum over devices, with "
+            f"{noise(exit_)} in each cell.{keys if exit_.delta else ''}"
+        )
+    to = "the host program" if exit_.to_host else "the business's server, which sees each report"
+    truth = "" if layout.unary else f" It is the true value {layout.chances[0]:.0%} of the time."
+    return f"{opening} The device applies {noise(exit_)}, and gives it to {to}.{truth}"
+
+
+def _shape(exit_: Exit) -> str:
+    match layout := exit_.layout:
+        case Oracle():
+            return f"one of {layout.values:,} values"
+        case Layout():
+            return f"a vector of length {layout.size:,} and norm at most {layout.clip:g}"
+        case Groups():
+            keys = (
+                f"{layout.keys:,} declared keys" if layout.keys else "any keys that the app picks"
+            )
+            return f"a bounded row of length {layout.width} for up to {layout.slots} of {keys}"
+
+
+def _how_often(graph: Graph) -> str:
+    if graph.repeats == 1:
+        return "For one model, a device takes part once."
+    pace = f", every {graph.every_days:g} days" if graph.every_days else ""
+    return (
+        f"For one model, the task runs {graph.repeats:,} times{pace}, and a device takes part in "
+        f"at most {graph.joins:,} of them."
+    )
+
+
+def _quoted(words: str) -> str:
+    """The app's words can't close their own quotation, and so pass for this statement's."""
+    return json.dumps(words, ensure_ascii=False)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

@@ -1,0 +1,25 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Argument
+
+from homebody.cli._options import Delta, Json
+
+
+def explain(
+    app: Annotated[
+        Path, Argument(metavar="APP", help="An app's folder, a bundle, or a run's folder.")
+    ],
+    delta: Delta = 1e-6,
+    as_json: Json = False,
+) -> None:
+    """Show each task's graph and cost, and say what leaves a device."""
+    from homebody.author import explain as explaining
+    from homebody.simulate.folder import BUNDLE
+
+    is_run = (app / BUNDLE).is_file() and not (app / "app.toml").exists()
+    found = explaining.explain(explaining.load(app / BUNDLE if is_run else app), delta)
+    # As ASCII, so that no text of the app's can drive a terminal.
+    print(json.dumps(msgspec.to_builtins(found), indent=2) if as_json else explaining.text(found))
