@@ -19,8 +19,8 @@ EPSILON_1 = 0.024356
 class Device:
     """Stands in for the SDK's context, over a history held in memory."""
 
-    def __init__(self, history, public=b""):
-        self.history, self.public, self.questions = [str(item) for item in history], public, 0
+    def __init__(self, history):
+        self.history, self.questions = [str(item) for item in history], 0
 
     def events(self, limit):
         return [Event(item=item, time=0, kind="view") for item in self.history[-limit:]]
@@ -53,7 +53,9 @@ def train(histories, items, rho):
         public = training.public_input(plan, releases)
         total = rng.normal(0, step.sigma, step.size)
         for history in histories:
-            indices, values = getattr(app, step.function)(Device(history, public))
+            indices, values = getattr(app, step.function)(
+                Device(history), *[public] if public else []
+            )
             assert len(set(indices.tolist())) == len(indices) <= step.slots
             assert values @ values <= step.clip**2 + 1e-9
             total[indices] += values
@@ -139,7 +141,7 @@ def test_a_long_history_fills_the_slots_with_its_newest_items():
 
 def test_pairs_count_only_the_items_in_the_public_input():
     public = np.array([2, 5, 7], "<u4").tobytes()
-    indices, _ = install(10).pairs(Device([9, 7, "unknown", 0, 2, 7], public))
+    indices, _ = install(10).pairs(Device([9, 7, "unknown", 0, 2, 7]), public)
     assert sorted(indices) == [0, 3, 5]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from homebody import InputError
 from homebody.author import read_app, scaffold
-from homebody.core import budget, bundle, calls
+from homebody.core import budget, checker, bundle, calls
 
 READS = 'events = "To suggest more of what you like"'
 
@@ -79,7 +79,8 @@ def test_a_fallback_is_any_toml_value_even_from_notepad(folder, edit):
 def test_a_task_costs_its_epsilon_and_no_more(folder, edit, epsilon):
     edit(folder / "app.toml", "epsilon = 1.0", f"epsilon = {epsilon}")
     task = read_app(folder)[0].tasks["topic_counts"]
-    rho = budget.to_rho(budget.gaussian_cost(task.layout.bound, task.sigma))
+    (noised,) = checker.check(task).exits.values()
+    rho = budget.to_rho(budget.gaussian_cost(noised.layout.bound, noised.sigma))
     assert 0.999 * epsilon < budget.epsilon_for(rho, 1e-6) <= epsilon
 
 

@@ -116,7 +116,7 @@ def test_few_users_or_many_fakes_get_the_same_noise_and_divisor(world, users, ze
     assert release.attestation == "simulated"
     assert abs(cells(release)[0] - 1000 * users) < 7 * 50
     assert cells(release)[1:].std() == pytest.approx(50, rel=0.08)  # 7 standard errors
-    assert release.mean(round_.descriptor) == pytest.approx(cells(release) / 1000 / 1000)
+    assert world.server.released(round_.id).values == pytest.approx(cells(release) / 1000 / 1000)
 
 
 def test_forked_workers_with_one_numpy_seed_draw_different_noise(world):

@@ -3,13 +3,14 @@
 import os
 
 import pytest
-from harness import EIGHTH, LAYOUT, START, batch_of, reasons, refusal, report
+from harness import EIGHTH, LAYOUT, START, batch_of, graph, reasons, refusal, report
 from msgspec.structs import force_setattr, replace
 
 from homebody.core import rounds
 from homebody.core.attestation import Attested, EnclavePolicy, Evidence, Quote
 from homebody.core.errors import InputError
 from homebody.core.formats import decode, digest, encode
+from homebody.core.graph import Noise
 from homebody.core.keys import Opener, Signer
 from homebody.enclave.platform import measure
 
@@ -19,8 +20,11 @@ CHANGES = {
     "task": lambda d: "other",
     "instance": lambda d: "other",
     "number": lambda d: d.number + 1,
-    "layout": lambda d: replace(LAYOUT, bound=2000),
-    "sigma": lambda d: 1,
+    "graph": lambda d: graph(sigma=1),
+    "layout": lambda d: graph(replace(LAYOUT, bound=2000)),
+    "step": lambda d: "again",
+    "opens": lambda d: d.opens + 1,
+    "turn": lambda d: (0, 2),
     "divisor": lambda d: 2,
     "deadline": lambda d: d.deadline + 1,
     "public": lambda d: bytes(32),
@@ -45,10 +49,12 @@ def with_key(offer, key):
     return replace(offer, key=replace(offer.key, claims=encode(key)))
 
 
-@pytest.mark.parametrize("field", rounds.Descriptor.__struct_fields__)
+@pytest.mark.parametrize("field", [*rounds.Descriptor.__struct_fields__, "layout"])
 def test_a_changed_descriptor_gets_no_report_and_opens_none(world, field):
-    round_ = world.start()
-    changed = replace(round_.descriptor, **{field: CHANGES[field](round_.descriptor)})
+    twice = replace(graph(), steps=(*graph().steps, Noise("again", "sum", 1)))
+    round_ = world.start(graph=twice if field == "step" else graph())
+    value = CHANGES[field](round_.descriptor)
+    changed = replace(round_.descriptor, **{"graph" if field == "layout" else field: value})
     key = replace(round_.key, descriptor=encode(changed))
     assert turned_down(world, with_key(first_offer(world), key)) == "wrong-binding"
     reports = [report(round_, 1000)]
@@ -101,7 +107,7 @@ def test_an_input_aimed_at_one_device_gets_no_report(world):
         ({"app": "other"}, "unknown-task"),
         ({"business": bytes(32)}, "unknown-task"),
         ({"deadline": START + 1}, "round-closed"),
-        ({"layout": replace(LAYOUT, size=2**25, bound=2**15)}, "too-large"),
+        ({"layout": replace(LAYOUT, size=2**25 + 1)}, "too-large"),
         ({"sigma": EIGHTH + 1}, "undeclared"),
         ({"layout": replace(LAYOUT, clip=2.0)}, "undeclared"),
     ],
@@ -115,8 +121,8 @@ def test_a_genuine_round_that_does_not_fit_costs_nothing(world, changes, reason)
 
 def test_a_charge_too_large_to_count_gets_no_key(world):
     descriptor = world.descriptor(layout=replace(LAYOUT, bound=2**26), sigma=2**26)
-    force_setattr(descriptor, "sigma", 1)
-    assert refusal(world.enclave.make_key, encode(descriptor)) == "malformed"
+    force_setattr(descriptor, "graph", graph(replace(LAYOUT, bound=2**26), sigma=1))
+    assert refusal(world.enclave.make_key, encode(descriptor)) == "bad-graph"
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,6 @@ def test_the_documented_examples_run_in_the_sandbox(app_sandbox, tmp_path, monke
         examples = re.findall(r"^# (.+) gives (.+)$", app, re.MULTILINE)
         assert examples
         for params, result in examples:
-            call = msgspec.msgpack.encode(
-                calls.Call("on_request", "on_request", 0, 0.0, params.encode())
-            )
+            call = msgspec.msgpack.encode(calls.Call("on_request", 0, 0.0, params.encode()))
             answer = app_sandbox.call(program, call, Limits(20, 2**26, 2**16), lambda _: b"")
             assert json.loads(answer) == json.loads(result)

@@ -125,19 +125,19 @@ def _decisions(cleared: clearance.Clearance) -> list[dict[str, Any]]:
     return [decision._asdict() for decision in cleared.decisions]
 
 
-def _report(trial: Trial, name: str, exit_: checker.Exit, tour: Tour) -> dict[str, Any]:
+def _report(trial: Trial, task: str, exit_: checker.Exit, tour: Tour) -> dict[str, Any]:
     layout, rho = exit_.layout, budget.to_rho(exit_.cost)
     try:
         caps = trial.home.registry.terms(trial.app.business).caps
         budget.admit(exit_.cost, 0, 0, caps.in_units())
     except Refused as refusal:
-        tour.notes.append(f"This device would refuse every round of {name}. {refusal}")
+        tour.notes.append(f"This device would refuse every round of {task}. {refusal}")
     if exit_.work.given:
         return {"refused": f"It needs '{exit_.work.given[0]}' from the server. Simulate the task."}
     found: Any = {}
     try:
         with tour.going_on():  # a real device would send zeros
-            found = trial.contribution(name, exit_.name)
+            found = trial.contribution(task, exit_.name)
     except Refused as refusal:
         return {"refused": str(refusal)}
     if isinstance(found, np.ndarray):
@@ -151,4 +151,5 @@ def _report(trial: Trial, name: str, exit_: checker.Exit, tour: Tour) -> dict[st
             "clip": layout.clip,
             "sigma": exit_.sigma * layout.unit,
         }
-    return {**common, "noise": "local" if exit_.seal == "local" else "on each group's sum"}
+    noise = "local" if exit_.seal == "local" else "on each group's sum"
+    return {**common, "noise": noise, "to_host": exit_.to_host}

@@ -84,15 +84,28 @@ def _lines(seen: "Tour") -> list[str]:
 def _report(task: str, it: dict[str, Any]) -> list[str]:
     if "refused" in it:
         return [f"  {task}: nothing. {it['refused']}"]
-    cells = [f"[{cell}] {value:.3g}" for cell, value in it["cells"].items()]
-    more = f" and {len(cells) - _SHOWN:,} more" if len(cells) > _SHOWN else ""
-    return [
-        f"  {task}: one encrypted report of {it['report_bytes']:,} bytes in each round",
-        f"    {it['size']:,} cells, clipped to norm {it['clip']:g}: "
-        f"{', '.join(cells[:_SHOWN]) or 'all zero'}{more}",
-        f"    summed over devices, with noise of σ = {it['sigma']:.3g} in each cell",
-        f"    at a cost of ρ = {it['rho']:.4g} (ε = {it['epsilon']:.3g} at δ = {it['delta']:g})",
-    ]
+    cost = f"    at a cost of ρ = {it['rho']:.4g} (ε = {it['epsilon']:.3g} at δ = {it['delta']:g})"
+    size = f"report of {it['report_bytes']:,} bytes in each round"
+    if it.get("noise") == "local":
+        sent = "one answer to the host each time it asks" if it["to_host"] else f"one {size}"
+        value = f"    the value {it['cells'] or 0}, randomized on this device before it leaves"
+        return [f"  {task}: {sent}", value, cost]
+    if "size" in it:
+        cells = [f"[{cell}] {value:.3g}" for cell, value in it["cells"].items()]
+        held = f"{it['size']:,} cells, clipped to norm {it['clip']:g}: {_some(cells) or 'all zero'}"
+        noise = f"of σ = {it['sigma']:.3g} in each cell"
+    else:
+        rows = [
+            f"{_json(k)} ({_some([f'{v:.3g}' for v in row])})" for k, row in it["cells"].items()
+        ]
+        held, noise = f"groups, each clipped: {_some(rows) or 'none'}", it["noise"]
+    summed = f"    summed over devices, with noise {noise}"
+    return [f"  {task}: one encrypted {size}", f"    {held}", summed, cost]
+
+
+def _some(parts: list[str]) -> str:
+    more = f" and {len(parts) - _SHOWN:,} more" if len(parts) > _SHOWN else ""
+    return ", ".join(parts[:_SHOWN]) + more
 
 
 def _json(value: object) -> str:
