@@ -8,7 +8,7 @@ import pytest
 
 from homebody import InputError
 from homebody.author import read_app, scaffold
-from homebody.core import budget, checker, bundle, calls
+from homebody.core import budget, bundle, calls, checker
 
 READS = 'events = "To suggest more of what you like"'
 

@@ -12,6 +12,7 @@ USUAL = {"personalize", "train", "measure"}
 EVENTS, REPORT = Act("serve", "read", "events"), Act("upload", "write", "report", private=True)
 HEALTH = Act("serve", "read", "fact", "health.diet", "health")
 THEIRS = EVENTS._replace(owner=Business("them", frozenset({"share"})), partners=("us",))
+ENDPOINT = Act("upload", "write", "endpoint", "http://127.0.0.1:8000")
 FORBID = '@id("mine") forbid (principal, action, resource) when { %s };'
 PAGE = (Path(__file__).parents[2] / "docs/policies.md").read_text("utf-8")
 
@@ -44,6 +45,13 @@ CASES = [
     (Act("serve", "write", "screen"), {"child": True}, True, "own-resources"),
     (REPORT, {"child": True}, False, "child-no-upload"),
     (REPORT, {}, True, "own-resources"),
+    (ENDPOINT, {}, True, "own-resources"),
+    (
+        ENDPOINT._replace(name="http://shop.example"),
+        {},
+        False,
+        "local-reports-need-a-safe-endpoint",
+    ),
     (REPORT._replace(private=False), {}, False, "only-private-results-leave"),
     (Act("aggregate", "write", "release"), {}, False, "only-private-results-leave"),
 ]

@@ -107,7 +107,7 @@ def test_an_input_aimed_at_one_device_gets_no_report(world):
         ({"app": "other"}, "unknown-task"),
         ({"business": bytes(32)}, "unknown-task"),
         ({"deadline": START + 1}, "round-closed"),
-        ({"layout": replace(LAYOUT, size=2**25 + 1)}, "too-large"),
+        ({"layout": replace(LAYOUT, size=2**25)}, "too-large"),
         ({"sigma": EIGHTH + 1}, "undeclared"),
         ({"layout": replace(LAYOUT, clip=2.0)}, "undeclared"),
     ],

@@ -52,8 +52,9 @@ when { context.child && resource.kind == "report" };
 forbid (principal, action, resource)
 when { resource.kind == "endpoint" }
 unless {
-  resource.name like "https://*" || resource.name like "http://127.0.0.1:*" ||
-  resource.name == "in-process"
+  resource.name like "https://*" || resource.name == "in-process" ||
+  // What comes before an @ is a user's name and password, and the host follows it.
+  (resource.name like "http://127.0.0.1:*" && !(resource.name like "*@*"))
 };
 
 @id("only-private-results-leave")

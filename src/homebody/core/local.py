@@ -17,9 +17,9 @@ from fractions import Fraction
 from itertools import islice
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
+from homebody.core import noise
 from homebody.core.errors import InputError
 from homebody.core.formats import Record
 
@@ -108,5 +108,4 @@ def estimate(oracle: Oracle, reports: Iterable[bytes]) -> tuple[NDArray[np.float
 
 
 def _draws(key: bytes, n: int) -> NDArray[np.uint64]:
-    stream = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
-    return np.frombuffer(stream.update(bytes(8 * n)), "<u8")
+    return np.frombuffer(noise.Stream(key).read(8 * n), "<u8")

@@ -14,7 +14,6 @@ Differential Privacy" (2020), on arrays. A rejected candidate is dropped; the re
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from homebody.core.errors import InputError, Refused
@@ -35,6 +34,9 @@ class Stream:
     def __init__(self, key: bytes) -> None:
         if len(key) != 32:
             raise InputError(f"A noise key must be 32 bytes long, not {len(key)}.")
+        # Imported late: every sandbox loads this module, and none needs a cipher.
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
         self._cipher = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
 
     def read(self, nbytes: int) -> bytes:

@@ -24,7 +24,9 @@ def estimate(descriptor: rounds.Descriptor, reports: Callable[[], Iterable[bytes
     counts, total = local.estimate(oracle, reports())
     shares = np.clip(counts / max(total, 1), 0, 1)
     sigma = np.array([math.sqrt(total * oracle.variance(share)) for share in shares.tolist()])
-    answers = [local.answer(report) for report in reports()] if descriptor.exit.each else None
+    answers = None
+    if descriptor.exit.each:  # a fake device can send any number
+        answers = [said for said in map(local.answer, reports()) if said < oracle.values]
     scale = 1 / descriptor.divisor
     released = values.Released(counts * scale, sigma * scale, total, answers=answers)
     return encode(Estimate(values.encode(released)))

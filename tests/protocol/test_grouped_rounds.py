@@ -1,0 +1,110 @@
+"""Grouped reports, from real and fake devices to the enclave's release."""
+
+import numpy as np
+import pytest
+from harness import ROOMY, cells, graph, read_release, reasons
+
+from homebody.core import budget, groups
+from homebody.core.groups import Block, Groups
+
+BLOCKS = (Block(1, 1.0, 100), Block(2, 1.0, 500))
+DECLARED, DISCOVERED = Groups(2, BLOCKS, 3), Groups(2, BLOCKS, None)
+COUNTS = Groups(1, (Block(1, 1.0, 1),), None)
+CLOSE = {"abs": 7}  # at σ = 1
+
+
+def fake(round_, *rows):
+    kind = groups._row_type(round_.descriptor.exit.layout)
+    return round_.envelope.close(np.array(list(rows), kind).tobytes(), b"")
+
+
+@pytest.mark.parametrize(
+    ("result", "first"),
+    [
+        ("[0], [[0.5, 0.6, 0.8]]", [50, 300, 400]),
+        ("[0], [[2**32, -2**31, 0]]", [100, -500, 0]),
+        ("[0], [[0, 0, 0]]", None),
+        ("[0], [[float('nan'), 1, 1]]", None),
+        ("[0], [[float('inf'), 1, 1]]", None),
+        ("[0], [[1e308, 1e308, 1]]", None),
+        ("[0], [[1, 1]]", None),
+        ("[0, 0], [[1, 1, 1]] * 2", None),
+        ("[3], [[1, 1, 1]]", None),
+        ("['a'], [[1, 1, 1]]", None),
+    ],
+)
+def test_a_hostile_contribution_is_clipped_or_becomes_zeros(world, result, first):
+    task = graph(DECLARED, 1)
+    app = world.app(f"return sdk.Grouped({result})", task=task)
+    phone, round_ = world.phone(app=app, caps=ROOMY), world.start(graph=task)
+    phone.sync()
+    release = world.finish(round_)
+    assert [len(each) for each in phone.link.uploads] == [round_.descriptor.report_size]
+    assert (release.reports, release.rejected) == (1, {})
+    assert cells(release) == pytest.approx((first or [0] * 3) + [0] * 6, **CLOSE)
+
+
+@pytest.mark.parametrize("layout", [DECLARED, DISCOVERED], ids=["declared", "discovered"])
+def test_fake_reports_beyond_the_bounds_add_nothing(world, layout):
+    a, b, none = (1, 2, 0) if layout.keys else (b"a", b"b", b"")
+    round_ = world.start(graph=graph(layout, 1, 0.0 if layout.keys else 1e-6))
+    full, blank = (100, 300, 400), (none, (0, 0, 0))
+    honest = [fake(round_, (a, full), blank) for _ in range(2)]
+    ignored = fake(round_, blank, (none, full))
+    misplaced = [((a, full), (a, full)), ((b, full), (a, full)), (blank, (a, full))]
+    misplaced += [((4, full), blank), ((2**32 - 1, full), blank)] if layout.keys else []
+    large = [(101, 0, 0), (0, 300, 401), (-(2**31), 0, 0), (0, -(2**31), -(2**31))]
+    reports = [*honest, ignored, fake(round_, (a, full))]
+    reports += [fake(round_, *rows) for rows in misplaced]
+    reports += [fake(round_, (a, full), (b, row)) for row in large]
+    release = read_release(round_, world.release(round_, reports))
+    assert release.rejected == {"bad-length": 1, "bad-index": len(misplaced), "over-bound": 4}
+    assert (release.reports, release.keys) == (3, () if layout.keys else (b"a",))
+    expected = [200, 600, 800] + [0] * (6 if layout.keys else 0)
+    assert cells(release) == pytest.approx(expected, **CLOSE)
+
+
+def test_a_declared_key_with_no_data_appears_with_noise(world):
+    round_ = world.start(graph=graph(Groups(1, BLOCKS, 2000), 50))
+    released = world.server.released(round_.id)
+    assert released.values.shape == (2000, 3)
+    assert released.sigma == pytest.approx([0.5, 0.1, 0.1])
+    assert released.values.std(axis=0) == pytest.approx(released.sigma, rel=0.11)
+
+
+def test_discovered_keys_need_a_noised_count_of_26(world):
+    round_ = world.start(graph=graph(COUNTS, 5, 1e-6))
+    # About 8% of these keys land on 26, and as many on 25.
+    keys = [b"%d" % n for n in range(200)] * 25 + [b"common"] * 70
+    world.server.upload(round_.id, *(fake(round_, (key, (1,))) for key in keys))
+    released = world.server.released(round_.id)
+    assert released.values.min() == 26
+    assert released.values[released.keys.index("common")] == pytest.approx([70], abs=35)
+
+
+def test_one_users_keys_survive_no_more_often_than_delta(world):
+    n, delta = 3000, 0.1
+    round_ = world.start(graph=graph(COUNTS, 5, delta))
+    world.server.upload(round_.id, *(fake(round_, (b"%d" % i, (1,))) for i in range(n)))
+    assert 0.05 < len(world.finish(round_).keys) / n <= delta + 5 * (delta / n) ** 0.5
+
+
+def test_only_a_key_that_several_devices_hold_is_discovered(world):
+    task = graph(DISCOVERED, 1, 1e-12)
+    app = world.app("return sdk.Grouped(items, [[9, 0, 0]] * len(items))", task=task)
+    round_ = world.start(graph=task)
+    for own in "secret", "private":
+        world.phone("café", own, app=app, caps=ROOMY).sync()
+    released = world.server.released(round_.id)
+    assert released.keys == ["café"]
+    assert released.values[0] == pytest.approx([2, 0, 0], abs=0.07)
+
+
+def test_delta_is_debited_and_a_new_instance_does_not_refill_it(world):
+    task = graph(COUNTS, 5, 0.4 * budget.to_rho(budget.Caps().delta))
+    phone = world.phone(app=world.app("return None", task=task))
+    for name in "abc":
+        world.start(graph=task, instance=name)
+    synced = phone.sync()
+    assert (synced.uploads, reasons(synced), phone.spent) == (2, ["over-budget"], 0.04)
+    assert "δ" in str(synced.refused[0])
