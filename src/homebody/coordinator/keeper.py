@@ -1,7 +1,7 @@
 """Keeps key shares, and gives each out for one batch only.
 
 Guarantees: a share goes only to an accepted enclave, and only after its round's batch is pinned on
-disk. A pin is never changed or removed.
+disk. A pin is never changed or removed, and a round has at most one successor in its chain.
 The caller owes a database that no other party can write.
 """
 
@@ -22,7 +22,8 @@ _SCHEMA = f"""
     pragma synchronous = extra;
     pragma secure_delete = on;
     create table if not exists rounds (
-        id blob primary key, round_key blob not null, signing blob not null, share blob, batch blob
+        id blob primary key, round_key blob not null, signing blob not null, share blob, batch blob,
+        carry blob, previous blob unique
     );
     pragma user_version = {_VERSION};
 """
@@ -44,15 +45,19 @@ class Coordinator:
     def endorse(self, attested: Attested) -> Signed:
         """Take this coordinator's share of a new round's key, and sign the round."""
         key = appraise(attested, rounds.RoundKey, self._policy)
-        parties = decode(key.descriptor, rounds.Descriptor).keepers.coordinators
+        descriptor = decode(key.descriptor, rounds.Descriptor)
+        parties = descriptor.keepers.coordinators
         if self.party not in parties:
             raise Refused("wrong-quorum", "The round does not name this coordinator.")
-        share = key.shares[parties.index(self.party)]
+        place = parties.index(self.party)
+        share, carry = key.shares[place], key.carry_shares[place] if key.carry_shares else None
         self._opener.open(share, rounds.deposit_info(key.round_id))  # stored as it came, sealed
-        round_key = digest(attested.claims)
+        round_key, previous = digest(attested.claims), descriptor.previous
         with self._transaction() as db:
-            row = (key.round_id, round_key, key.signing, share)
-            db.execute("insert or ignore into rounds values (?, ?, ?, ?, null)", row)
+            if previous is not None:
+                self._check_successor(previous, key.round_id)
+            row = (key.round_id, round_key, key.signing, share, carry, previous)
+            db.execute("insert or ignore into rounds values (?, ?, ?, ?, null, ?, ?)", row)
             if self._get("round_key", key.round_id) != round_key:
                 raise Refused("second-key", "This round has a key already. Start a new round.")
         return self._signer.sign(rounds.Endorsement(round_key))
@@ -65,10 +70,13 @@ class Coordinator:
             db.execute(pin, (request.batch, request.round_id))
             if self._get("batch", request.round_id) != request.batch:
                 raise Refused("second-batch", "This round is pinned to another batch. Send that.")
-            sealed = self._get("share", request.round_id)
+            sealed, previous = (self._get(c, request.round_id) for c in ("share", "previous"))
+            carry = previous and self._get("carry", previous)
         if sealed is None:
             raise Refused("round-finished", "This round was released, and its share is deleted.")
         share = self._opener.open(sealed, rounds.deposit_info(request.round_id))
+        if previous and carry:
+            share += self._opener.open(carry, rounds.carry_info(previous))
         return seal(share, request.reply_to, rounds.grant_info(request))
 
     def forget(self, round_id: bytes, release: bytes) -> None:
@@ -76,9 +84,20 @@ class Coordinator:
         with self._transaction() as db:
             verify(decode(release, Signed), rounds.Release, [self._get("signing", round_id) or b""])
             db.execute("update rounds set share = null where id = ?", (round_id,))
+            db.execute(
+                "update rounds set carry = null where id = ?", (self._get("previous", round_id),)
+            )
 
     def close(self) -> None:
         self._db.close()
+
+    def _check_successor(self, previous: bytes, round_id: bytes) -> None:
+        """Two successors would release one raw sum twice, with independent noise."""
+        taken = self._db.execute("select id from rounds where previous = ?", (previous,)).fetchone()
+        if taken not in (None, (round_id,)):
+            raise Refused("forked-chain", "The previous round has a successor. Go on from that.")
+        if taken is None and self._get("carry", previous) is None:
+            raise Refused("broken-chain", "The previous round carries nothing to another.")
 
     def _get(self, column: str, round_id: bytes) -> bytes | None:
         row = self._db.execute(f"select {column} from rounds where id = ?", (round_id,)).fetchone()

@@ -7,6 +7,7 @@ The caller owes: true figures of what was spent, and a durable debit before any 
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -78,12 +79,14 @@ def to_rho(units: int) -> float:
     return units / UNIT
 
 
-def gaussian_cost(bound: int, sigma: int) -> int:
+def gaussian_cost(bound: int, sigma: int, band: Sequence[int] = (1,)) -> int:
     """The charge for discrete Gaussian noise on integer vectors of L2 norm at most `bound`.
 
-    That is B²/(2σ²)-zCDP (Canonne, Kamath and Steinke, 2020, Theorem 14).
+    That is B²/(2σ²)-zCDP (Canonne, Kamath and Steinke, 2020, Theorem 14). Under banded noise
+    one report moves several releases, each by its coefficient times B, so B² becomes ‖band‖²B².
+    That holds for each report alone if a device's reports are at least len(band) repeats apart.
     """
-    return _round_up(Fraction(_whole("bound", bound) ** 2, 2 * _whole("sigma", sigma) ** 2))
+    return _round_up(Fraction(_squared(bound, band), 2 * _whole("sigma", sigma) ** 2))
 
 
 def local_cost(epsilon: float) -> int:
@@ -91,9 +94,9 @@ def local_cost(epsilon: float) -> int:
     return _round_up(_decimal("epsilon", _positive_epsilon(epsilon)) ** 2 / 2)
 
 
-def sigma_for(bound: int, units: int) -> int:
+def sigma_for(bound: int, units: int, band: Sequence[int] = (1,)) -> int:
     """The least whole σ whose charge is at most `units`."""
-    least_square = -(-(_whole("bound", bound) ** 2) * UNIT // (2 * _whole("The budget", units)))
+    least_square = -(-_squared(bound, band) * UNIT // (2 * _whole("The budget", units)))
     return math.isqrt(least_square - 1) + 1
 
 
@@ -152,6 +155,10 @@ def _tail(sigma: int, start: int) -> float:
     summed = float(np.exp(-0.5 * (np.arange(start, end) / sigma) ** 2).sum())
     rest = math.erfc((end - 1) / (sigma * math.sqrt(2))) / 2
     return summed / (sigma * math.sqrt(2 * math.pi)) + rest
+
+
+def _squared(bound: int, band: Sequence[int]) -> int:
+    return _whole("bound", bound) ** 2 * sum(_whole("A coefficient", c) ** 2 for c in band)
 
 
 def _round_up(rho: Fraction) -> int:

@@ -65,6 +65,7 @@ class Exit:
     delta: float = 0.0
     to_host: bool = False
     each: bool = False
+    band: tuple[int, ...] = (1,)
 
 
 @dataclass(frozen=True)

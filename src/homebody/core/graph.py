@@ -14,6 +14,7 @@ Function = Annotated[str, Meta(pattern=r"\A([A-Za-z_][\w.]*:)?[A-Za-z_]\w*\Z", m
 Source = Literal["events", "facts", "signals", "store", "partners", "health", "params"]
 Seal = Literal["enclave"]
 Count = Annotated[int, Meta(ge=1, le=10**6)]
+Coefficient = Annotated[int, Meta(ge=1, le=2**10)]
 Days = Annotated[float, Meta(gt=0, le=10**5)]
 
 
@@ -51,11 +52,16 @@ class Sum(_Step, frozen=True):
 
 
 class Noise(_Step, frozen=True):
-    """Discrete Gaussian noise on a sum. `delta` pays for discovering keys."""
+    """Discrete Gaussian noise on a sum. `delta` pays for discovering keys.
+
+    Repeat t releases Σⱼ band[j]·sum(t − j) + noise. The server undoes the mixing, leaving noise
+    that partly cancels from one repeat to the next.
+    """
 
     input: Name
     sigma: int | Name  # a step's name can be written here, so that the checker can say why not
     delta: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    band: Annotated[tuple[Coefficient, ...], Meta(min_length=1, max_length=256)] = (1,)
 
 
 class LocalNoise(_Step, frozen=True):

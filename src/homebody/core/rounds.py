@@ -78,6 +78,7 @@ class Descriptor(Message, frozen=True):
     public: Bytes32  # the digest of the round's public input
     quorum: Quorum | None  # None under local noise, which relies on nobody
     turn: tuple[int, int] = (0, 1)  # for the devices whose lot is this, modulo that
+    previous: Bytes32 | None = None  # under banded noise, the round before this in its chain
 
     def __post_init__(self) -> None:
         for field in "divisor", "opens", "deadline":
@@ -90,10 +91,23 @@ class Descriptor(Message, frozen=True):
             raise InputError(f"A round needs a noise step for the server, and {self.step} is none.")
         if (self.quorum is None) != (exit_.seal == "local"):
             raise InputError("A sealed round needs a quorum, and a local one has none.")
+        if (self.previous is not None) != (len(exit_.band) > 1 and self.number > 0):
+            raise InputError("A round names the previous one if, and only if, it has a chain.")
 
     @property
     def exit(self) -> checker.Exit:
         return checker.check(self.graph).exits[self.step]
+
+    @property
+    def chain(self) -> bytes:
+        """What all rounds of a chain have in common."""
+        fields = (self.business, self.app, self.task, self.graph, self.step, self.instance)
+        return digest(msgspec.msgpack.encode((*fields, self.quorum)))
+
+    @property
+    def carries(self) -> bool:
+        """Whether a later round needs this one's raw sum."""
+        return len(self.exit.band) > 1 and self.number + 1 < self.graph.repeats
 
     @property
     def keepers(self) -> Quorum:
@@ -114,6 +128,7 @@ class RoundKey(Message, frozen=True):
     sealing: Bytes32
     signing: Bytes32
     shares: tuple[bytes, ...]
+    carry_shares: tuple[bytes, ...] = ()  # of the key that the chain's next round needs
 
     @property
     def round_id(self) -> bytes:
@@ -157,6 +172,7 @@ class Release(Message, frozen=True):
     attestation: str
     cells: bytes  # little-endian int64
     keys: tuple[bytes, ...] = ()  # of the rows of cells, if they were discovered
+    carry: bytes = b""  # the raw sum, encrypted for the chain's later rounds
 
 
 @dataclass(frozen=True)
@@ -212,6 +228,10 @@ def _check_endorsements(endorsements: tuple[Signed, ...], round_key: bytes, quor
 def deposit_info(round_id: bytes) -> bytes:
     """For a share on its way from the enclave to a coordinator."""
     return b"homebody/deposit/1\n" + round_id
+
+
+def carry_info(round_id: bytes) -> bytes:
+    return b"homebody/carry/1\n" + round_id
 
 
 def grant_info(request: ShareRequest) -> bytes:

@@ -145,5 +145,6 @@ class Ledger:
 def _check_turn(charge: Charge, joined: list[int]) -> None:
     if len(joined) >= charge.graph.joins:
         raise Refused("joined-enough", "The device has joined this task as often as it declares.")
-    if charge.number in joined:
-        raise Refused("too-close", "The device has joined this repeat of the task already.")
+    # Closer than the band, two reports would move the same release, and cost more than their sum.
+    if any(abs(charge.number - number) < len(charge.exit.band) for number in joined):
+        raise Refused("too-close", "The device has joined this repeat, or one too close to it.")

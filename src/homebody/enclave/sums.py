@@ -56,7 +56,7 @@ def add_up(
     tally = groups.Tally(layout) if isinstance(layout, groups.Groups) else _VectorTally(layout)
     seen, rejected, info = 0, Counter[str](), reports.info(request.round_id)
     for chunk in _distinct(sealed, request.batch):
-        if (seen := seen + len(chunk)) > bounding.MAX_REPORTS:
+        if (seen := seen + len(chunk)) > bounding.MAX_REPORTS // sum(exit_.band):
             raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
         opened = []
         for report in chunk:

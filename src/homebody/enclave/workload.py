@@ -16,7 +16,7 @@ from homebody.core.attestation import Attested, Attester
 from homebody.core.errors import Refused
 from homebody.core.formats import Message, decode, digest, encode
 from homebody.core.keys import Opener, Signer, derive, seal
-from homebody.enclave import sums
+from homebody.enclave import chain, sums
 
 
 class Enclave:
@@ -25,16 +25,16 @@ class Enclave:
         self._inbox = Opener(os.urandom(32))
 
     def make_key(self, descriptor: bytes) -> Attested:
-        quorum = _cleared(descriptor).keepers
-        secret = os.urandom(32)
-        shares = Shamir.split(quorum.threshold, len(quorum.coordinators), secret)
-        info = rounds.deposit_info(digest(descriptor))
-        sealed = tuple(
-            seal(share, party.sealing, info)
-            for (_, share), party in zip(shares, quorum.coordinators, strict=True)
+        it, round_id, secret = _cleared(descriptor), digest(descriptor), os.urandom(32)
+        shares = _split(secret, it.keepers, rounds.deposit_info(round_id))
+        # Shared apart, so that the round's own secret can be deleted before the next round.
+        link = (
+            _split(chain.link_key(secret), it.keepers, rounds.carry_info(round_id))
+            if it.carries
+            else ()
         )
-        key = rounds.RoundKey(descriptor, Opener(secret).public, Signer(secret).public, sealed)
-        return self._attest(key)
+        keys = Opener(secret).public, Signer(secret).public
+        return self._attest(rounds.RoundKey(descriptor, *keys, shares, link))
 
     def request_shares(self, round_id: bytes, batch: bytes) -> Attested:
         return self._attest(rounds.ShareRequest(round_id, batch, self._inbox.public))
@@ -45,17 +45,20 @@ class Enclave:
         batch: bytes,
         grants: Mapping[int, bytes],
         reports: Iterable[bytes],
+        carried: Iterable[bytes] = (),
     ) -> bytes:
-        """Sum `reports`, given in order of their digests. `grants` is by coordinator's place."""
+        """Sum `reports`, given in order of their digests. `grants` is by coordinator's place, and
+        `carried` has what the chain's earlier rounds carried, newest first."""
         descriptor = _cleared(key.descriptor)
         request = rounds.ShareRequest(key.round_id, batch, self._inbox.public)
-        secret = self._rebuild(key, descriptor.keepers, request, grants)
+        secret, link = self._rebuild(key, descriptor.keepers, request, grants)
         total = sums.add_up(Opener(secret), request, descriptor.exit, reports)
+        mixed, carry = chain.mix(descriptor, secret, link, total.cells, iter(carried))
         stream = noise.Stream(self._noise_key(secret, request))
-        keys, cells = sums.add_noise(total, descriptor.exit, stream)
+        keys, cells = sums.add_noise(total._replace(cells=mixed), descriptor.exit, stream)
         kind = self._platform.attest(batch).kind
         release = rounds.Release(
-            key.round_id, batch, total.reports, total.rejected, kind, cells, keys
+            key.round_id, batch, total.reports, total.rejected, kind, cells, keys, carry
         )
         return encode(Signer(secret).sign(release))
 
@@ -65,17 +68,19 @@ class Enclave:
         quorum: rounds.Quorum,
         request: rounds.ShareRequest,
         grants: Mapping[int, bytes],
-    ) -> bytes:
+    ) -> tuple[bytes, bytes]:
+        """The round's secret, and in a chain the previous round's link key."""
         places = [place for place in range(len(quorum.coordinators)) if place in grants]
         if len(places) < quorum.threshold:
             raise Refused("no-quorum", f"The key needs {quorum.threshold} coordinators' shares.")
         info = rounds.grant_info(request)
         shares = [(n + 1, self._inbox.open(grants[n], info)) for n in places[: quorum.threshold]]
         # Bad shares give a wrong secret without any error, so check the public half.
-        if all(len(share) == 32 for _, share in shares):
-            secret = Shamir.combine(shares)
+        if (sizes := {len(share) for _, share in shares}) in ({32}, {64}):
+            secret = Shamir.combine([(n, share[:32]) for n, share in shares])
             if Opener(secret).public == key.sealing:
-                return secret
+                links = [(n, share[32:]) for n, share in shares]
+                return secret, Shamir.combine(links) if sizes == {64} else b""
         raise Refused(
             "bad-share", "The shares don't make this round's key. Check the coordinators."
         )
@@ -86,6 +91,12 @@ class Enclave:
     def _attest(self, message: Message) -> Attested:
         claims = encode(message)
         return Attested(claims, self._platform.attest(digest(claims)))
+
+
+def _split(secret: bytes, quorum: rounds.Quorum, info: bytes) -> tuple[bytes, ...]:
+    shares = Shamir.split(quorum.threshold, len(quorum.coordinators), secret)
+    pairs = zip(shares, quorum.coordinators, strict=True)
+    return tuple(seal(share, party.sealing, info) for (_, share), party in pairs)
 
 
 def _cleared(data: bytes) -> rounds.Descriptor:

@@ -76,14 +76,23 @@ class Graph:
         clip: float,
         rho: float,
         slots: int | None = None,
+        band: int = 1,
         seal: graph.Seal = "enclave",
         name: str = "noised",
     ) -> Value:
-        """Sums a vector over devices inside a seal, with the least noise that `rho` pays for."""
-        units = _units(rho)
-        bound = max(1, min(2**15 - 1, int(noise.MAX_SIGMA * math.sqrt(rho))))
-        total = self._add(graph.Sum, "sum", value.name, Layout(size, slots, clip, bound), seal)
-        return self._add(graph.Noise, name, total.name, budget.sigma_for(bound, units))
+        """Sums a vector over devices inside a seal, with the least noise that `rho` pays for.
+
+        With a `band` above 1, noise partly cancels between that many repeats, which suits a value
+        that is added up over them. A device then joins repeats at least `band` apart.
+        """
+        units, coefficients = _units(rho), _band(band)
+        # 16 bits are too coarse once the norm is spread over very many cells.
+        finest = 2**15 - 1 if min(size, slots or size) <= 2**17 else 2**20
+        room = noise.MAX_SIGMA * math.sqrt(rho) / math.hypot(*coefficients)
+        layout = Layout(size, slots, clip, max(1, min(finest, int(room))))
+        total = self._add(graph.Sum, "sum", value.name, layout, seal)
+        sigma = budget.sigma_for(layout.bound, units, coefficients)
+        return self._add(graph.Noise, name, total.name, sigma, 0.0, coefficients)
 
     def aggregate_groups(
         self,
@@ -176,6 +185,17 @@ def _units(rho: float) -> int:
     if (units := units - (budget.to_rho(units) > rho)) < 1:
         raise InputError(f"rho must be at least 1e-12, not {rho}.")
     return units
+
+
+def _band(length: int) -> tuple[int, ...]:
+    """The power series of (1 − u)^(−1/2), in whole numbers."""
+    if not 1 <= length <= 256:
+        raise InputError(f"band must be from 1 to 256, not {length}.")
+    return (
+        tuple(round(128 * math.comb(2 * j, j) / 4**j) for j in range(length))
+        if length > 1
+        else (1,)
+    )
 
 
 def _block(cells: Cells, bound: float) -> Block:

@@ -5,7 +5,7 @@ finishes the job.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,7 @@ from homebody.coordinator import Coordinator
 from homebody.core import bundle, rounds, values
 from homebody.core.errors import InputError, MachineError, Refused
 from homebody.core.formats import decode, digest, encode
+from homebody.core.keys import Signed
 from homebody.enclave import Enclave
 from homebody.server import releases
 from homebody.server.storage import Round, State, Storage
@@ -107,7 +108,18 @@ class Server:
         batch = rounds.Batch(self._storage.reports(round_.id, "id")).digest()
         request = self._enclave.request_shares(round_.id, batch)
         grants = self._ask(descriptor.keepers, lambda each: each.grant(request))
-        return self._enclave.release(key, batch, grants, self._storage.reports(round_.id, "data"))
+        reports = self._storage.reports(round_.id, "data")
+        return self._enclave.release(key, batch, grants, reports, self._carried(descriptor))
+
+    def _carried(self, descriptor: rounds.Descriptor) -> Iterator[bytes]:
+        while descriptor.previous is not None:
+            earlier = self._round(descriptor.previous)
+            if earlier.release is None:
+                raise Refused(
+                    "broken-chain", "The previous round is not released. Finish it first."
+                )
+            yield decode(decode(earlier.release, Signed).body, rounds.Release).carry
+            descriptor = _descriptor(earlier)
 
     def _ask(self, quorum: rounds.Quorum, question: Callable[[Coordinator], T]) -> dict[int, T]:
         """At least a quorum's answers, by place. The other coordinators may be down."""

@@ -4,7 +4,9 @@ Every value is written to the notebook as soon as it exists, and never worked ou
 notebook that lasts, a run therefore goes on from wherever it was stopped.
 """
 
+import math
 from collections.abc import Callable, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +15,9 @@ import msgspec
 from homebody.core import calls, checker, values
 from homebody.core.checker import Exit
 from homebody.core.errors import InputError
+from homebody.core.formats import decode, digest, encode
 from homebody.core.graph import Code, Constant, Graph, Output, Previous, Step
+from homebody.core.rounds import Descriptor
 from homebody.sandbox import AppFailure, Limits, Program, Sandbox
 
 LIMITS = Limits(seconds=600, memory=8 * 2**30, output=2**31)
@@ -49,7 +53,28 @@ class TaskRun:
                 self.notebook[_page(number, step.name)] = self._run(number, step)
         return None
 
+    def describe(
+        self, number: int, step: str, make: Callable[[bytes | None], Descriptor]
+    ) -> Descriptor:
+        """The step's round: the one made before, if any, so that no device is asked to pay twice.
+        `make` gets the id of the round before it in a chain."""
+        page = _page(number, f"{step}.round")
+        if page not in self.notebook:
+            chained = number and len(checker.check(self.graph).exits[step].band) > 1
+            previous = (
+                digest(self.notebook[_page(number - 1, f"{step}.round")]) if chained else None
+            )
+            self.notebook[page] = encode(make(previous))
+        return decode(self.notebook[page], Descriptor)
+
     def accept(self, number: int, step: str, released: values.Released) -> None:
+        """Banded noise is unmixed here, so later steps get this repeat's own sum."""
+        first, *rest = checker.check(self.graph).exits[step].band
+        own = released.values
+        for age, coefficient in enumerate(rest[:number], 1):
+            own = own - coefficient * values.decode(self.value(number - age, step)).values
+        released.values = own / first
+        released.sigma = released.sigma * _unmixed_scale((first, *rest), number)
         self.notebook[_page(number, step)] = values.encode(released)
 
     def value(self, number: int, name: str) -> bytes:
@@ -79,11 +104,14 @@ class TaskRun:
         return {f"content/{name}": data for name, data in files.items()}
 
     def forget(self, number: int) -> None:
-        """Drop a repeat's working values. Its outputs stay."""
-        kept = {step.input for step in self.graph.steps if isinstance(step, Output)}
+        """Once repeat `number` is complete, drop the working values that no later one needs."""
+        outputs = {step.input for step in self.graph.steps if isinstance(step, Output)}
+        exits = checker.check(self.graph).exits
         for step in self.graph.steps:
-            if step.name not in kept:
-                self.notebook.pop(_page(number, step.name), None)
+            if step.name not in outputs:
+                age = len(exits[step.name].band) if step.name in exits else 1
+                with suppress(KeyError):
+                    del self.notebook[_page(number - age, step.name)]
 
     def _run(self, number: int, step: Code) -> bytes:
         given = {name: self.value(number, name) for name in checker.inputs(step)}
@@ -104,6 +132,16 @@ class TaskRun:
 
 def _page(number: int, step: str) -> str:
     return f"{number}.{step}"
+
+
+def _unmixed_scale(band: tuple[int, ...], number: int) -> float:
+    """How undoing the band scales one repeat's noise: the norm of its inverse series so far."""
+    inverse = [1 / band[0]]
+    for _ in range(number if len(band) > 1 else 0):
+        inverse.append(
+            -sum(c * x for c, x in zip(band[1:], reversed(inverse), strict=False)) / band[0]
+        )
+    return math.hypot(*inverse)
 
 
 def _no_answer(_: bytes) -> bytes:

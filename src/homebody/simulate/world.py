@@ -200,10 +200,15 @@ class World:
         self, run: TaskRun, number: int, waiting: Waiting, people: People, last: bool
     ) -> values.Released:
         app, exit_ = self._app, waiting.exit
-        descriptor = rounds.Descriptor(
-            *(app.business, app.name, run.task, run.graph, exit_.name, run.task, number),
-            *(1, self.now, self.now + _DAY, digest(waiting.public)),
-            quorum=None if exit_.seal == "local" else self._trust.quorum,
+        descriptor = run.describe(
+            number,
+            exit_.name,
+            lambda previous: rounds.Descriptor(
+                *(app.business, app.name, run.task, run.graph, exit_.name, run.task, number),
+                *(1, self.now, self.now + _DAY, digest(waiting.public)),
+                quorum=None if exit_.seal == "local" else self._trust.quorum,
+                previous=previous,
+            ),
         )
         round_id = self._server.start(descriptor, waiting.public)
         for results in self.visit(f"Round {len(self.seen) + 1}", people, self.mirror(), last):
