@@ -79,7 +79,9 @@ def noise(exit_: Exit) -> str:
             kind = "unary encoding" if layout.unary else "randomized response"
             return f"{kind} with ε = {layout.epsilon:g}"
         case Layout():
-            return f"Gaussian noise of σ = {exit_.sigma * layout.clip / layout.bound:.3g}"
+            sigma, span = exit_.sigma * layout.unit / exit_.band[0], len(exit_.band)
+            banded = f", correlated over {span} repeats" if span > 1 else ""
+            return f"Gaussian noise of σ = {sigma:.3g}{banded}"
         case Groups():
             sigmas = (f"{exit_.sigma * it.clip / it.bound:.3g}" for it in layout.blocks)
             return f"Gaussian noise of σ = {', '.join(sigmas)}"

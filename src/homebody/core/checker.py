@@ -180,9 +180,13 @@ def _exit(step: Noise | LocalNoise, steps: dict[str, Step]) -> Exit:
     discovers = isinstance(total.layout, Groups) and total.layout.keys is None
     if discovers != (step.delta != 0) or (discovers and not 1e-100 <= step.delta < 1):
         raise _refuse(step, "needs a delta from 1e-100 to 1 if it discovers keys, and only then")
-    cost = budget.gaussian_cost(total.layout.bound, step.sigma)
+    if step.band != (1,) and not isinstance(total.layout, Layout):
+        raise _refuse(step, "can have banded noise only on a plain vector")
+    cost = budget.gaussian_cost(total.layout.bound, step.sigma, step.band)
     work = _work(total.input, steps)
-    return Exit(step.name, work, total.layout, total.seal, cost, step.sigma, step.delta)
+    return Exit(
+        step.name, work, total.layout, total.seal, cost, step.sigma, step.delta, band=step.band
+    )
 
 
 def _local_exit(step: LocalNoise, steps: dict[str, Step]) -> Exit:
