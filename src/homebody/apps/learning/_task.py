@@ -1,0 +1,119 @@
+"""Federated training as a graph: one noised sum a round, and an optimizer at the server."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from homebody.apps.learning import _device, _server
+from homebody.apps.learning._plan import SGD, TALLIES, Adam, Adaptive, Plan, Schedule, read
+from homebody.sdk import Graph, InputError, rho_for
+
+Function = Callable[..., Any] | str
+
+_MAX_BAND = 256
+_RESERVED = {*TALLIES, "evaluated", "devices", "count_noise", "clip", "rate"}
+
+
+def graph(
+    *,
+    start: Function,
+    train: Function,
+    evaluate: Function | None = None,
+    epsilon: float,
+    delta: float = 1e-6,
+    rounds: int,
+    per_device: int,
+    clip: float | Adaptive,
+    returns: Literal["weights", "gradient"] = "weights",
+    optimizer: SGD | Adam | None = None,
+    schedule: Schedule | Sequence[float] = "constant",
+    frozen: Sequence[str] = (),
+    slots: int | None = None,
+    noise: Literal["banded", "independent"] = "banded",
+    metrics: Mapping[str, float] | None = None,
+    max_loss: float = 10.0,
+    metrics_share: float = 0.05,
+    cohort: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    reads: Sequence[Literal["events", "facts", "signals", "store", "partners"]] = ("events",),
+    seconds: float = 2.0,
+) -> Graph:
+    """A task that trains `start()` with `train(ctx, weights)`, for (`epsilon`, `delta`) in all.
+
+    Each round releases "metrics" and "weights", and publishes the weights as model.safetensors.
+    docs/training.md describes each option.
+    """
+    if shapes is None:
+        model = _server.as_model(start()) if callable(start) else _server.first_weights(start)
+        shapes = {name: array.shape for name, array in model.items()}
+    settings, plan = _settle(
+        start=_name(start),
+        train=_name(train),
+        evaluate=evaluate and _name(evaluate),
+        shapes=dict(sorted(shapes.items())),
+        frozen=frozen,
+        returns=returns,
+        rounds=rounds,
+        per_device=per_device,
+        cohort=cohort,
+        clip=clip if isinstance(clip, Adaptive) else {"start": clip, "rate": 0},
+        optimizer=optimizer or SGD(),
+        schedule=schedule,
+        slots=slots,
+        max_loss=max_loss,
+        metrics=metrics or {},
+        metrics_share=metrics_share,
+    )
+    if noise not in ("banded", "independent"):
+        raise InputError(f"noise must be banded or independent, not {noise!r}.")
+
+    task = Graph("train", seconds=seconds, repeats=rounds, joins=per_device)
+    given = task.constant(settings, "plan")
+    before = task.previous(task.constant(None, "nothing"), of="update")
+    offer = task.post_process(_server.offer, given, before)
+    vector = task.on_device(_device.contribute, *map(task.read, reads), given, offer, name="train")
+    noised = task.aggregate(
+        vector,
+        size=plan.cells + len(plan.tallies),
+        slots=slots + len(plan.tallies) if slots and slots < plan.cells else None,
+        clip=1.0,
+        rho=rho_for(epsilon, delta) / per_device,
+        band=min(rounds // per_device, _MAX_BAND) if noise == "banded" else 1,
+    )
+    after = task.post_process(_server.update, given, before, offer, noised)
+    task.release(task.post_process(_server.metrics, after, name="measure"), "metrics")
+    weights = task.post_process(_server.export, after)
+    task.release(weights, "weights")
+    task.publish(task.post_process(_server.as_content, weights))
+    return task
+
+
+def _settle(**fields: object) -> tuple[str, Plan]:
+    """The plan as text for the graph, and as it will be read back."""
+    settings = msgspec.json.encode(fields, enc_hook=lambda array: array.tolist()).decode()
+    try:
+        plan = read(settings)
+    except msgspec.ValidationError as error:
+        raise InputError(f"A training option is not valid: {error}.") from None
+    if plan.per_device > plan.rounds:
+        raise InputError(f"per_device can't be more than the {plan.rounds} rounds. Lower it.")
+    if unknown := [name for name in plan.frozen if name not in plan.shapes]:
+        raise InputError(f"frozen names {unknown[0]!r}, but the arrays are {list(plan.shapes)}.")
+    if not plan.cells:
+        raise InputError("Every array is frozen. Leave at least one to train.")
+    if not isinstance(plan.schedule, str) and len(plan.schedule) != plan.rounds:
+        raise InputError(f"schedule must have a factor for each of the {plan.rounds} rounds.")
+    if bool(plan.evaluate) != bool(plan.metrics):
+        raise InputError('Give evaluate with its metrics and their tops: metrics={"accuracy": 1}.')
+    if taken := sorted(_RESERVED & plan.metrics.keys()):
+        raise InputError(f"Training reports {taken[0]!r} itself. Give that metric another name.")
+    return settings, plan
+
+
+def _name(function: Function) -> str:
+    if isinstance(function, str):
+        return function
+    if not (name := getattr(function, "__qualname__", repr(function))).isidentifier():
+        raise InputError(f"Training needs a top-level function, not {name}.")
+    return f"{function.__module__}:{name}"
