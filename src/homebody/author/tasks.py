@@ -1,14 +1,14 @@
 """Turns each `[tasks.NAME]` of app.toml into a graph."""
 
 import difflib
-import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
 from homebody import sdk
+from homebody.apps import statistics
 from homebody.author import fields
 from homebody.core import budget, calls, checker, reports, values
 from homebody.core.bounding import MAX_SIZE
@@ -42,13 +42,15 @@ class _Composed(Record, frozen=True):
 
 
 def compile_task(
-    name: str, table: Any, reads: Collection[Source], names: set[str], files: Mapping[str, bytes]
+    name: str, table: Any, reads: Collection[Source], names: set[str], program: Program
 ) -> Graph:
     """`reads` are the sources that the manifest declares, and `names` those that app.py defines."""
     where = f"tasks.{name}"
     if isinstance(table, dict) and "graph" in table:
         attribute = fields.read(table, _Composed, where).graph
-        graph = _from_sandbox(_defined(attribute, names, f"{where}.graph"), files, where)
+        graph = _from_sandbox(_defined(attribute, names, f"{where}.graph"), program, where)
+    elif isinstance(table, dict) and "sql" in table:
+        graph = _query(table, reads, where)
     else:
         graph = _one_sum(name, fields.read(table, _OneSum, where), reads, names)
     for exit_ in checker.check(graph).exits.values():
@@ -73,6 +75,18 @@ def _one_sum(name: str, it: _OneSum, reads: Collection[Source], names: set[str])
     return graph.build()
 
 
+def _query(table: dict[str, Any], reads: Collection[Source], where: str) -> Graph:
+    if "events" not in reads:
+        raise fields.fault(f"{where}.sql", 'this reads events. Add events = "why" under [reads].')
+    if "epsilon" not in table:
+        raise fields.fault(f"{where}.epsilon", "this field is missing. Add it.")
+    try:
+        query = statistics.read_query(table)
+        return statistics.graph(query, query.epsilon, query.delta, query.seal).build()
+    except InputError as error:
+        raise fields.fault(where, str(error)) from None
+
+
 def _defined(function: str, names: set[str], where: str) -> str:
     if ":" not in function and function not in names:
         close = difflib.get_close_matches(function, names, n=1)
@@ -81,13 +95,12 @@ def _defined(function: str, names: set[str], where: str) -> str:
     return function
 
 
-def _from_sandbox(attribute: str, files: Mapping[str, bytes], where: str) -> Graph:
+def _from_sandbox(attribute: str, program: Program, where: str) -> Graph:
     """Composing a graph runs the business's code, so even the packer confines it."""
     step = Code("describe", "homebody.sdk._steps:describe", "server", ("name",))
     call = calls.Call("server", 0, 0, code=(step,), given={"name": values.encode(attribute)})
     try:
         with Sandbox(RUNTIME, "pooled", allow_unconfined=True) as sandbox:
-            program = Program(files, os.urandom(16).hex())
             result = sandbox.call(program, msgspec.msgpack.encode(call), _LIMITS, lambda _: b"")
         return checker.check(msgspec.msgpack.decode(values.decode(result), type=Graph)).graph
     except AppFailure as failure:

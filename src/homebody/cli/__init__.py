@@ -7,7 +7,19 @@ import sys
 
 import typer
 
-from homebody.cli import demo, device, doctor, explain, new, pack, plan, recommend, run, simulate
+from homebody.cli import (
+    demo,
+    device,
+    doctor,
+    explain,
+    new,
+    pack,
+    plan,
+    recommend,
+    run,
+    simulate,
+    stats,
+)
 from homebody.core.errors import HomebodyError, InputError
 
 app = typer.Typer(
@@ -20,6 +32,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(simulate.simulate)
 app.command()(recommend.recommend)
+app.command()(stats.stats)
 app.command()(doctor.doctor)
 app.command()(new.new)
 app.command()(run.run)

@@ -2,5 +2,6 @@
 
 from homebody.simulate.recommender import recommend, simulate
 from homebody.simulate.result import Result
+from homebody.simulate.statistics import Statistics, stats
 
-__all__ = ["Result", "recommend", "simulate"]
+__all__ = ["Result", "Statistics", "recommend", "simulate", "stats"]

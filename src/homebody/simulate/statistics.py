@@ -1,0 +1,205 @@
+"""Answers a query about a log privately, with a device for each user."""
+
+import time as clock
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from homebody.apps.statistics import Query, graph, read_query
+from homebody.apps.statistics.rows import MAX_EVENTS
+from homebody.core import budget, checker
+from homebody.core.errors import InputError, Refused
+from homebody.core.formats import Record
+from homebody.core.manifest import Manifest, Reads
+from homebody.device.device import Device
+from homebody.simulate import folder
+from homebody.simulate.fleet import Isolation, Person
+from homebody.simulate.logs import Rows, read_rows
+from homebody.simulate.recommender import Options
+from homebody.simulate.result import Privacy, Protection, Seen
+from homebody.simulate.statistics_bias import Bias, Truth, compare, summarize
+from homebody.simulate.statistics_events import Stretch, read_times
+from homebody.simulate.times import DAY, Seconds
+from homebody.simulate.world import Progress, World
+
+_APP, _TASK = "statistics", "query"
+_CODE = b"import homebody.apps.statistics\n"  # so a sandbox loads it before its clock starts
+
+
+class Statistics(Record, frozen=True):
+    """`rows` are the private release. `bias` and `warnings` come from the raw log."""
+
+    columns: list[str]
+    rows: list[dict[str, Any]]
+    devices: int
+    rounds: int
+    seconds: float
+    warnings: list[str]
+    privacy: Privacy
+    protection: Protection
+    bias: list[Bias]
+    business_saw: list[Seen]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        return dict(msgspec.to_builtins(self))
+
+
+def stats(
+    query: str | Path | Mapping[str, Any],
+    log: str | Path,
+    *,
+    user: str | None = None,
+    time: str | None = None,
+    encoding: str = "utf-8",
+    epsilon: float | None = None,
+    delta: float | None = None,
+    seal: str | None = None,
+    isolation: Isolation = "pooled",
+    seed: int | None = None,
+    out: str | Path | None = None,
+    progress: Progress | None = None,
+) -> Statistics:
+    """Run a query, from a TOML file or as its table, on a device for each user of `log`.
+
+    The arguments are the options of `homebody stats`. `epsilon`, `delta` and `seal` override the
+    query's own, which default to 1, 1e-6 and "enclave".
+    """
+    started = clock.monotonic()
+    table = query if isinstance(query, Mapping) else _read_table(Path(query))
+    rows = read_rows(log, user=user, encoding=encoding)
+    asked = read_query(table, rows.columns)
+    epsilon = asked.epsilon if epsilon is None else epsilon
+    delta = asked.delta if delta is None else delta
+    options = Options(epsilon, delta, isolation, seed, None if out is None else Path(out))
+    task = checker.check(graph(asked, epsilon, delta, seal or asked.seal).build())
+    # Times are read only where they matter, so that a gap in them refuses no other query.
+    timed = asked.window_days or time or np.diff(rows.offsets).max() > MAX_EVENTS
+    times, warnings = read_times(log, user, time, encoding) if timed else (None, [])
+    periods = _periods(asked, rows, times, warnings)
+    (exit_,) = task.exits.values()
+    keys_delta = exit_.delta * asked.repeats
+    with World(budget.to_rho(task.cost), isolation, seed, progress, keys_delta) as world:
+        reads = Reads(events="To count them privately, together with other people's")
+        world.publish(Manifest(_APP, 1, reads=reads, tasks={_TASK: task.graph}), {"app.py": _CODE})
+        found = _run(world, asked, periods, warnings)
+    spent = checker.check(msgspec.structs.replace(task.graph, joins=len(periods)))
+    result = Statistics(
+        columns=[*_period(asked, periods[0]), *asked.group_by, "metric", "value", "low", "high"],
+        rows=[
+            _period(asked, p) | row for p, some in zip(periods, found, strict=True) for row in some
+        ],
+        bias=_bias(asked, periods, found, warnings),
+        devices=len(rows.users),
+        rounds=len(periods),
+        seconds=round(clock.monotonic() - started, 2),
+        warnings=list(dict.fromkeys(rows.warnings + warnings + world.warnings)),
+        privacy=Privacy(*spent.guarantee(delta - keys_delta), budget.to_rho(world.most_spent)),
+        protection=world.protection(),
+        business_saw=world.seen,
+    )
+    if options.out is not None:
+        folder.save(options.out, result.to_dict(), {})
+    return result
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            f"Can't read the query {path}: {error.strerror}. Check its path."
+        ) from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(
+            f"{path} is not TOML in UTF-8: {error}. The query comes first, and then the log."
+        ) from None
+
+
+def _periods(query: Query, log: Rows, times: Seconds | None, warnings: list[str]) -> list[Stretch]:
+    """The events that each repeat reads. Periods start at the log's first midnight, in UTC."""
+    if query.window_days is None:
+        return [Stretch(log, times)]
+    if times is None or not 0 <= times.min() <= times.max() < 2**37:
+        raise InputError(
+            "`every` and `window` need dates from 1970 on. Name their column with --time."
+        )
+    first, last = int(times.min() // DAY), int(times.max() // DAY) + 1
+    step = query.every_days or last - first
+    ends = range(first + step, last + step, step)
+    if len(ends) != query.repeats:
+        warnings.append(
+            f"The log spans {len(ends):,} periods and the budget is split over {query.repeats:,}, "
+            f"so the first {min(len(ends), query.repeats):,} ran."
+        )
+    return [
+        Stretch(log, times, (n - query.window_days) * DAY, n * DAY) for n in ends[: query.repeats]
+    ]
+
+
+def _run(
+    world: World, query: Query, periods: list[Stretch], warnings: list[str]
+) -> list[list[dict[str, Any]]]:
+    run, found = world.start(_TASK), []
+    for number, period in enumerate(periods):
+        if query.window_days:
+            world.now = int(period.end)
+        if number:  # a device starts with the first period's events, and gains the others in time
+            news = replace(period, start=max(period.start, periods[number - 1].end))
+            if sum(some.count(False) for some in world.visit("Recording", news, _record, False)):
+                warnings.append("Some devices had no room left for new events, and dropped them.")
+        found.append(world.repeat(run, number, period, last=period is periods[-1])["rows"])
+    if not any(found):
+        warnings.append("No key had enough users to be released. List the keys, or raise epsilon.")
+    return found
+
+
+def _record(device: Device, person: Person) -> bool:
+    try:
+        device.record(_APP, person.events)
+    except Refused:
+        return False
+    return True
+
+
+def _period(query: Query, period: Stretch) -> dict[str, str]:
+    """A recurring query's extra column: the period's first day."""
+    if query.every_days is None:
+        return {}
+    return {"period": str(date(1970, 1, 1) + timedelta(period.end / DAY - query.every_days))}
+
+
+def _bias(
+    query: Query, periods: list[Stretch], found: list[list[dict[str, Any]]], warnings: list[str]
+) -> list[Bias]:
+    compared, cut, rows, skipped = list[tuple[str, float, float]](), set(), 0, 0
+    for period, released in zip(periods, found, strict=True):
+        raw, bounded = Truth(query, bounded=False), Truth(query, bounded=True)
+        for user in range(len(period)):
+            places = period.places(user)
+            kept = period.kept(places)
+            raw.add([period.log.rows[at] for at in places])
+            bounded.add([period.log.rows[at] for at in kept])
+            if len(kept) < len(places):
+                cut.add(user)
+        compared += compare(query, raw, bounded, released)
+        rows, skipped = rows + raw.rows, skipped + raw.skipped
+    if cut:
+        warnings.append(
+            f"Events were left out for {len(cut):,} of the users: a device reads its newest "
+            f"{MAX_EVENTS:,}, and stores none that is over 16 KiB."
+        )
+    if skipped:
+        warnings.append(
+            f"{skipped:,} of the SQL's {rows:,} rows were left out, as their key is "
+            f"{'not listed' if query.keys else 'too long'} or a value is not a finite number."
+        )
+    if not rows:
+        warnings.append("The SQL gave no rows for any user, so every figure is noise.")
+    return summarize(compared)
