@@ -42,6 +42,10 @@ _LIMIT = "homebody.limit"
 _log = logging.getLogger("homebody.web")
 
 
+class Binary(Response):
+    media_type = "application/octet-stream"
+
+
 def new_app(name: str, ready: Callable[[], object], **options: Any) -> FastAPI:
     """`ready` raises MachineError or OSError while the service can't work. `options`, such as
     `lifespan`, go to FastAPI."""

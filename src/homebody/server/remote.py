@@ -1,0 +1,87 @@
+"""The enclave and the coordinators over HTTP, with the methods that they have in one process.
+
+An outage raises `Unavailable`, and every call can be repeated. An enclave that restarts forgets the
+key that its shares were sealed to: it refuses them, and the caller asks for shares again.
+"""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from homebody.coordinator.api import MAX_KEY, MAX_RELEASE
+from homebody.core import rounds
+from homebody.core.attestation import Attested
+from homebody.core.errors import Refused
+from homebody.core.formats import decode, encode
+from homebody.core.keys import Signed, verify
+from homebody.enclave.api import ReleaseCall, SharesCall
+from homebody.web import frames
+from homebody.web.client import Client
+
+_RELEASE_SECONDS = 600  # the enclave is silent while it draws the noise
+
+
+class _Remote:
+    def __init__(self, url: str, token: str, ca: Path | None = None) -> None:
+        self._client = Client(url, token, ca)
+        self.url = self._client.url
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _post(
+        self,
+        path: str,
+        content: bytes | Iterable[bytes],
+        limit: int = 2**16,
+        timeout: float | None = None,
+    ) -> bytes:
+        try:
+            return self._client.call("POST", path, content=content, limit=limit, timeout=timeout)
+        except Refused as refusal:  # the operator has several parties, and must know which
+            raise Refused(refusal.reason, f"{self.url}: {refusal}") from None
+
+
+class RemoteCoordinator(_Remote):
+    def __init__(self, url: str, token: str, party: rounds.Party, ca: Path | None = None) -> None:
+        super().__init__(url, token, ca)
+        self.party = party
+
+    def endorse(self, attested: Attested) -> Signed:
+        signed = decode(self._post("/v1/endorse", encode(attested)), Signed)
+        if signed.key != self.party.signing:  # else the round would open, and never be released
+            raise Refused(
+                "wrong-coordinator",
+                f"{self.url} is another coordinator. List them in the trust file's order.",
+            )
+        verify(signed, rounds.Endorsement, [self.party.signing])
+        return signed
+
+    def grant(self, attested: Attested) -> bytes:
+        return self._post("/v1/grant", encode(attested))
+
+    def forget(self, round_id: bytes, release: bytes) -> None:
+        self._post(f"/v1/forget/{round_id.hex()}", release)
+
+
+class RemoteEnclave(_Remote):
+    def make_key(self, descriptor: bytes) -> Attested:
+        return decode(self._post("/v1/make-key", descriptor, MAX_KEY), Attested)
+
+    def request_shares(self, round_id: bytes, batch: bytes) -> Attested:
+        call = encode(SharesCall(round_id, batch))
+        return decode(self._post("/v1/request-shares", call), Attested)
+
+    def release(
+        self,
+        key: rounds.RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        reports: Iterable[bytes],
+        carried: Iterable[bytes] = (),
+    ) -> bytes:
+        # `carried` may reach back to the chain's start, and the enclave reads only a band of it.
+        band = decode(key.descriptor, rounds.Descriptor).exit.band
+        call = encode(ReleaseCall(key, batch, dict(grants)))
+        body = frames.write([call], reports, itertools.islice(carried, len(band) - 1))
+        return self._post("/v1/release", body, MAX_RELEASE, _RELEASE_SECONDS)
