@@ -7,12 +7,14 @@ from harness import DAY, FAINT, ROOMY, cells, read_release, reasons, refusal, re
 from homebody.coordinator import Coordinator
 from homebody.core.errors import InputError, MachineError
 from homebody.enclave import Enclave
-from homebody.server.storage import Storage
+from homebody.server.inbox import Inbox
+from homebody.server.roundbook import RoundBook
 
 STEPS = {
     Enclave: ("make_key", "request_shares", "release"),
     Coordinator: ("endorse", "grant", "forget"),
-    Storage: ("add_round", "advance", "add_reports", "delete_reports"),
+    RoundBook: ("add", "move", "release"),
+    Inbox: ("add", "delete"),
 }
 
 
@@ -35,7 +37,7 @@ def test_a_crash_after_any_step_still_gives_one_release(world, monkeypatch):
         def run(*arguments):
             nonlocal fuse
             result = step(*arguments)
-            if step.__name__ == "release":
+            if step.__qualname__ == "Enclave.release":
                 releases.add(result)
             if (fuse := fuse - 1) == 0:
                 raise Killed

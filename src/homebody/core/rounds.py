@@ -84,7 +84,13 @@ class Descriptor(Message, frozen=True):
         for field in "divisor", "opens", "deadline":
             if not 1 <= getattr(self, field) <= 2**53:
                 raise InputError(f"A round's {field} must be from 1 to 2**53.")
-        if not 0 <= self.number < self.graph.repeats or not 0 <= self.turn[0] < self.turn[1]:
+        # One modulus for a task, or a server could read a device's lot off the rounds it joins.
+        turns = (1, self.graph.repeats // self.graph.joins)
+        if (
+            not 0 <= self.number < self.graph.repeats
+            or self.turn[1] not in turns
+            or not 0 <= self.turn[0] < self.turn[1]
+        ):
             raise InputError("A round's number or turn is outside its task.")
         exit_ = checker.check(self.graph).exits.get(self.step)
         if exit_ is None or exit_.to_host:

@@ -13,13 +13,14 @@ from typing import TypeVar
 import msgspec
 
 from homebody.coordinator import Coordinator
-from homebody.core import bundle, rounds, values
+from homebody.core import rounds, values
 from homebody.core.errors import InputError, MachineError, Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.core.keys import Signed
 from homebody.enclave import Enclave
-from homebody.server import releases
-from homebody.server.storage import Round, State, Storage
+from homebody.server import inbox, releases
+from homebody.server.roundbook import Round, State
+from homebody.server.storage import Storage
 
 T = TypeVar("T")
 
@@ -31,18 +32,18 @@ class Server:
 
     def __init__(
         self,
-        path: Path,
+        storage: Path | Storage,
         enclave: Enclave,
         coordinators: Sequence[Coordinator],
         now: Callable[[], float] = time.time,
         durable: bool = True,
     ) -> None:
-        self._storage = Storage(path, durable)
+        self.storage = storage if isinstance(storage, Storage) else Storage.at(storage, durable)
+        self._rounds, self._inbox = self.storage.rounds, self.storage.inbox
         self._enclave, self._coordinators, self._now = enclave, coordinators, now
 
     def publish(self, data: bytes) -> None:
-        app, _ = bundle.unpack(data)
-        self._storage.add_bundle(app.business, app.name, app.version, data)
+        self.storage.bundles.add(data)
 
     def start(self, descriptor: rounds.Descriptor, public: bytes) -> bytes:
         """Get the round a key and its coordinators' signatures, open it, and return its id."""
@@ -52,33 +53,35 @@ class Server:
             )
         described = encode(descriptor)
         round_id, it = digest(described), descriptor
-        if self._storage.round(round_id) is None:
+        if not self._rounds.has(round_id):
             # Saved before any coordinator sees it, as they sign only one key for a round.
             key = self._enclave.make_key(described) if it.quorum else None
             draft = encode(rounds.Offer(key, (), public, b"" if key else described))
             state: State = "keyed" if key else "open"
-            self._storage.add_round(
+            self._rounds.add(
                 Round(round_id, it.business, it.app, it.deadline, it.report_size, state, draft)
             )
-        if (round_ := self._round(round_id)).state == "keyed":
+        if (round_ := self._rounds.get(round_id)).state == "keyed":
             offer = decode(round_.offer, rounds.Offer)
             attested = offer.key
             assert attested  # only a round with a key is ever "keyed"
             signatures = tuple(self._ask(it.keepers, lambda each: each.endorse(attested)).values())
             signed = encode(msgspec.structs.replace(offer, endorsements=signatures))
-            self._storage.advance(round_._replace(state="open", offer=signed), "keyed")
+            self._rounds.move(round_id, "keyed", "open", signed)
         return round_id
 
     def finish(self, round_id: bytes) -> bytes:
         """Close the round and return its release. An enclave's is signed."""
-        self._storage.advance(self._round(round_id)._replace(state="closed"), "open")
-        round_ = self._round(round_id)
-        if round_.state == "keyed":
-            raise Refused("round-not-open", "This round never opened. Start it first.")
+        self._rounds.move(round_id, "open", "closed")
+        round_ = self._rounds.get(round_id)
+        if round_.state in ("keyed", "cancelled"):
+            raise Refused("round-not-open", "This round never opened, or was cancelled.")
         release = round_.release or self._release(round_)
-        self._storage.advance(round_._replace(state="released", release=release), "closed")
-        self._storage.delete_reports(round_id)
-        for coordinator in self._coordinators if _descriptor(round_).quorum else ():
+        self._rounds.release(round_id, release)
+        # If two servers finished the round at once, the one that saved first had all the reports.
+        release = self._rounds.get(round_id).release or release
+        self._inbox.delete(round_id)
+        for coordinator in self._coordinators if round_.descriptor.quorum else ():
             with suppress(*_UNAVAILABLE):  # its pin still holds, and finishing again retries
                 coordinator.forget(round_id, release)
         return release
@@ -86,40 +89,56 @@ class Server:
     def released(self, round_id: bytes) -> values.Released:
         """Finish the round, and return its release in the app's units."""
         release = self.finish(round_id)
-        return releases.read(_descriptor(self._round(round_id)), release)
+        return releases.read(self._rounds.get(round_id).descriptor, release)
+
+    def cancel(self, round_id: bytes) -> None:
+        """Stop a round that is not closed yet, and delete its reports unread."""
+        self._rounds.move(round_id, "keyed", "cancelled")
+        self._rounds.move(round_id, "open", "cancelled")
+        if self._rounds.has(round_id) and self._rounds.status(round_id).state == "cancelled":
+            self._inbox.delete(round_id)
 
     def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
-        return self._storage.newest_bundle(business, app, installed)
+        versions = self.storage.bundles.versions(business, app)
+        if versions and versions[0].version > installed:
+            return self.storage.bundles.get(business, app, versions[0].version)
+        return None
 
     def offers(self, business: bytes, app: str) -> list[bytes]:
-        return self._storage.offers(business, app, self._now())
+        open_ids = self._rounds.open_ids(business, app, self._now())
+        return [self._rounds.get(round_id).offer for round_id in open_ids]
 
     def upload(self, round_id: bytes, *reports: bytes) -> None:
-        self._storage.add_reports(round_id, {digest(r): r for r in reports}, self._now())
+        """A report that is there already counts as stored."""
+        for reason in self._inbox.add(round_id, reports, self._now()):
+            if reason and reason != "duplicate":
+                raise inbox.refusal(reason)
 
     def close(self) -> None:
-        self._storage.close()
+        self.storage.close()
 
     def _release(self, round_: Round) -> bytes:
-        descriptor, attested = _descriptor(round_), decode(round_.offer, rounds.Offer).key
+        descriptor, attested = round_.descriptor, decode(round_.offer, rounds.Offer).key
         if attested is None:
-            return releases.estimate(descriptor, lambda: self._storage.arrivals(round_.id))
+            return releases.estimate(
+                descriptor, lambda: self._inbox.read(round_.id, round_.report_size, "seq")
+            )
         key = decode(attested.claims, rounds.RoundKey)
-        batch = rounds.Batch(self._storage.reports(round_.id, "id")).digest()
+        batch = rounds.Batch(self._inbox.ids(round_.id)).digest()
         request = self._enclave.request_shares(round_.id, batch)
         grants = self._ask(descriptor.keepers, lambda each: each.grant(request))
-        reports = self._storage.reports(round_.id, "data")
+        reports = self._inbox.read(round_.id, round_.report_size, "id")
         return self._enclave.release(key, batch, grants, reports, self._carried(descriptor))
 
     def _carried(self, descriptor: rounds.Descriptor) -> Iterator[bytes]:
         while descriptor.previous is not None:
-            earlier = self._round(descriptor.previous)
+            earlier = self._rounds.get(descriptor.previous)
             if earlier.release is None:
                 raise Refused(
                     "broken-chain", "The previous round is not released. Finish it first."
                 )
             yield decode(decode(earlier.release, Signed).body, rounds.Release).carry
-            descriptor = _descriptor(earlier)
+            descriptor = earlier.descriptor
 
     def _ask(self, quorum: rounds.Quorum, question: Callable[[Coordinator], T]) -> dict[int, T]:
         """At least a quorum's answers, by place. The other coordinators may be down."""
@@ -138,14 +157,3 @@ class Server:
         raise Refused(
             "no-quorum", "The server knows too few of the round's coordinators. Add them."
         )
-
-    def _round(self, round_id: bytes) -> Round:
-        if (round_ := self._storage.round(round_id)) is None:
-            raise Refused("unknown-round", "There is no such round. Start it first.")
-        return round_
-
-
-def _descriptor(round_: Round) -> rounds.Descriptor:
-    offer = decode(round_.offer, rounds.Offer)
-    data = decode(offer.key.claims, rounds.RoundKey).descriptor if offer.key else offer.descriptor
-    return decode(data, rounds.Descriptor)

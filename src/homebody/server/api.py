@@ -1,0 +1,64 @@
+"""The server as an HTTP service."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import FastAPI
+from msgspec import Meta
+
+from homebody.coordinator import Coordinator
+from homebody.core.formats import Record
+from homebody.core.rounds import Trust
+from homebody.device.machine import RUNTIME
+from homebody.enclave import Enclave
+from homebody.sandbox import Sandbox
+from homebody.server import business_routes, device_routes, hosting
+from homebody.server.intake import Intake
+from homebody.server.scheduler import Scheduler
+from homebody.server.service import Server
+from homebody.server.storage import Storage
+from homebody.web import server as web
+
+
+class Settings(Record, frozen=True):
+    database: str  # a SQLite file, or a postgresql:// URL
+    blobs: str  # a folder, or an fsspec URL
+    uploads_a_minute: Annotated[float, Meta(ge=1)] = 600  # from one address
+    workers: Annotated[int, Meta(ge=0, le=64)] = 2  # tasks that this process advances at once
+
+
+def open_storage(settings: Settings) -> Storage:
+    return hosting.connect(settings.database, settings.blobs)
+
+
+def create_app(
+    settings: Settings, enclave: Enclave, coordinators: Sequence[Coordinator], trust: Trust
+) -> FastAPI:
+    storage, sandbox = open_storage(settings), Sandbox(RUNTIME)
+    server = Server(storage, enclave, coordinators)
+    scheduler = Scheduler(server, trust.quorum, sandbox)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        stop = threading.Event()
+        workers = [
+            threading.Thread(target=scheduler.work, args=(stop,), daemon=True)
+            for _ in range(settings.workers)
+        ]
+        for worker in workers:
+            worker.start()
+        yield
+        stop.set()
+        for worker in workers:  # a step that is cut short is done again after the next start
+            await asyncio.to_thread(worker.join, web.GRACE / len(workers))
+        sandbox.close()
+        storage.close()
+
+    app = web.new_app("homebody-server", lambda: storage.sql.run("select 1"), lifespan=lifespan)
+    app.state.server, app.state.scheduler = server, scheduler
+    device_routes.add(app, storage, Intake(storage, settings.uploads_a_minute))
+    business_routes.add(app, server, scheduler)
+    return app

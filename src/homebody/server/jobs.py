@@ -1,0 +1,98 @@
+"""The tasks that businesses have started, and each one's notebook."""
+
+from collections.abc import Iterator, MutableMapping
+from typing import Literal, NamedTuple
+
+from homebody.core.errors import Refused
+from homebody.server.sql import Sql
+
+State = Literal["running", "paused", "cancelled", "done", "failed"]
+
+_CLAIM_SECONDS = 5
+
+
+class Job(NamedTuple):
+    id: str
+    business: bytes
+    app: str
+    version: int
+    task: str
+    instance: str
+    round_seconds: int
+    enough: int | None  # reports that close a round before its deadline
+    again_days: float | None  # start over as a new model instance, this long after starting
+    created: float
+    due: float
+    state: State = "running"
+    number: int = 0  # repeats complete
+    round: bytes | None = None
+    status: str = "Starting."
+
+
+_SELECT = f"select {', '.join(Job._fields)} from tasks"
+
+
+class Jobs:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def add(self, job: Job) -> None:
+        marks = ", ".join("?" * len(job))
+        self._sql.run(f"insert into tasks values ({marks}) on conflict do nothing", *job)
+
+    def get(self, business: bytes, job_id: str) -> Job:
+        for row in self._sql.run(f"{_SELECT} where business = ? and id = ?", business, job_id):
+            return Job(*row)
+        raise Refused("unknown-task", "The business has no task with that id. List its tasks.")
+
+    def of(self, business: bytes) -> list[Job]:
+        rows = self._sql.run(f"{_SELECT} where business = ? order by created", business)
+        return [Job(*row) for row in rows]
+
+    def claim(self, now: float) -> Job | None:
+        """A job that is due. The claim only saves work: every step is safe to do twice."""
+        due = f"{_SELECT} where state = 'running' and due <= ? order by due limit 1"
+        for row in self._sql.run(due, now):
+            job = Job(*row)
+            query = "update tasks set due = ? where id = ? and due <= ? returning id"
+            return job if self._sql.run(query, now + _CLAIM_SECONDS, job.id, now) else None
+        return None
+
+    def update(self, job: Job, **changes: object) -> bool:
+        """False, with nothing changed, if the job's state or repeat has moved on meanwhile."""
+        columns = ", ".join(f"{name} = ?" for name in changes)
+        query = f"update tasks set {columns} where id = ? and state = ? and number = ? returning id"
+        return bool(self._sql.run(query, *changes.values(), job.id, job.state, job.number))
+
+    def notebook(self, job: Job) -> MutableMapping[str, bytes]:
+        return _Notebook(self._sql, job.id)
+
+
+class _Notebook(MutableMapping[str, bytes]):
+    """The first value written to a page stands, so two servers can't diverge."""
+
+    def __init__(self, sql: Sql, job_id: str) -> None:
+        self._sql, self._job = sql, job_id
+
+    def __getitem__(self, name: str) -> bytes:
+        query = "select value from pages where task = ? and name = ?"
+        if (value := self._sql.value(query, self._job, name)) is None:
+            raise KeyError(name)
+        return bytes(value)
+
+    def __contains__(self, name: object) -> bool:
+        query = "select 1 from pages where task = ? and name = ?"
+        return bool(self._sql.run(query, self._job, name))
+
+    def __setitem__(self, name: str, value: bytes) -> None:
+        query = "insert into pages values (?, ?, ?) on conflict do nothing"
+        self._sql.run(query, self._job, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        self._sql.run("delete from pages where task = ? and name = ?", self._job, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (n for (n,) in self._sql.run("select name from pages where task = ?", self._job))
+
+    def __len__(self) -> int:
+        return int(self._sql.value("select count(*) from pages where task = ?", self._job))

@@ -1,0 +1,94 @@
+"""Rounds and their states, and the Merkle log of their releases."""
+
+from typing import Literal, NamedTuple
+
+from homebody.core import merkle, rounds
+from homebody.core.errors import Refused
+from homebody.core.formats import decode
+from homebody.server.sql import Sql
+
+State = Literal["keyed", "open", "closed", "released", "cancelled"]
+
+
+class Round(NamedTuple):
+    id: bytes
+    business: bytes
+    app: str
+    deadline: int
+    report_size: int
+    state: State
+    offer: bytes
+    release: bytes | None = None
+
+    @property
+    def descriptor(self) -> rounds.Descriptor:
+        offer = decode(self.offer, rounds.Offer)
+        key = offer.key and decode(offer.key.claims, rounds.RoundKey)
+        return decode(key.descriptor if key else offer.descriptor, rounds.Descriptor)
+
+
+class Status(NamedTuple):
+    business: bytes
+    state: State
+    deadline: int
+    report_size: int
+    accepted: int
+
+
+class RoundBook:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def add(self, round_: Round) -> None:
+        with self._sql.transaction():
+            seq = self._sql.value("select coalesce(max(seq), 0) + 1 from rounds")
+            query = "insert into rounds values (?, ?, ?, ?, ?, ?, ?, ?, 0, ?)"
+            self._sql.run(f"{query} on conflict do nothing", *round_, seq)
+
+    def has(self, round_id: bytes) -> bool:
+        return bool(self._sql.run("select 1 from rounds where id = ?", round_id))
+
+    def get(self, round_id: bytes) -> Round:
+        return Round(*self._row(Round._fields, round_id))
+
+    def status(self, round_id: bytes) -> Status:
+        return Status(*self._row(Status._fields, round_id))
+
+    def rejections(self, round_id: bytes) -> dict[str, int]:
+        return dict(self._sql.run("select reason, times from rejections where round = ?", round_id))
+
+    def open_ids(self, business: bytes, app: str, now: float) -> list[bytes]:
+        query = "select id from rounds where business = ? and app = ? and state = 'open'"
+        rows = self._sql.run(f"{query} and deadline >= ? order by seq", business, app, now)
+        return [round_id for (round_id,) in rows]
+
+    def move(self, round_id: bytes, old: State, new: State, offer: bytes | None = None) -> None:
+        """Does nothing unless the round is in the state `old`."""
+        query = "update rounds set state = ?, offer = coalesce(?, offer) where id = ? and state = ?"
+        with self._sql.transaction():
+            self._sql.run(query, new, offer, round_id, old)
+
+    def release(self, round_id: bytes, release: bytes) -> None:
+        """Save the release and log it, together and once."""
+        query = (
+            "update rounds set state = 'released', release = ? where id = ? and state = 'closed'"
+        )
+        with self._sql.transaction():
+            if self._sql.run(f"{query} returning id", release, round_id):
+                seq = self._sql.value("select coalesce(max(seq) + 1, 0) from receipts")
+                leaf = merkle.leaf_hash(release)
+                self._sql.run("insert into receipts values (?, ?, ?)", seq, round_id, leaf)
+
+    def leaves(self) -> list[bytes]:
+        return [leaf for (leaf,) in self._sql.run("select leaf from receipts order by seq")]
+
+    def place(self, round_id: bytes) -> int:
+        """Where the round's release stands in the log."""
+        if (seq := self._sql.value("select seq from receipts where round = ?", round_id)) is None:
+            raise Refused("not-released", "The round has no release yet. Wait for it to finish.")
+        return int(seq)
+
+    def _row(self, columns: tuple[str, ...], round_id: bytes) -> tuple:  # type: ignore[type-arg]
+        for row in self._sql.run(f"select {', '.join(columns)} from rounds where id = ?", round_id):
+            return tuple(row)
+        raise Refused("unknown-round", "There is no such round. Ask for the open ones.")
