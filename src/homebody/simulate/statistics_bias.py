@@ -87,7 +87,8 @@ def summarize(compared: Iterable[tuple[str, float, float]]) -> list[Bias]:
     pairs = defaultdict(list)
     for name, before, after in compared:
         pairs[name].append((before, after))
-    return [
-        Bias(name, *np.mean(found, axis=0).tolist(), max((b - a for a, b in found), key=abs))
-        for name, found in pairs.items()
-    ]
+    biases = []
+    for name, found in pairs.items():
+        raw, bounded = np.mean(found, axis=0).tolist()
+        biases.append(Bias(name, raw, bounded, max((b - a for a, b in found), key=abs)))
+    return biases

@@ -101,14 +101,24 @@ def read_query(table: Mapping[str, Any], columns: Sequence[str] | None = None) -
     if any(term.kind != "users" for term in terms):
         _require(given, "max_rows", "max_rows = 3, the most rows that one user can add to a group")
     most = given.get("max_groups", 1)
+    repeats, every_days, window_days = _schedule(given)
     return Query(
-        *(given["sql"], known, group_by, metrics, keys, given.get("top")),
-        *(min(most, len(keys)) if keys else most, given.get("max_rows", 1)),
-        {name: _bounds(given.get("bounds", {}), name) for name in measured},
-        given.get("bins", 32),
-        *_schedule(given),
-        *(given.get("epsilon", 1.0), given.get("delta", 1e-6)),
-        check_seal(given.get("seal", "enclave")),
+        sql=given["sql"],
+        columns=known,
+        group_by=group_by,
+        metrics=metrics,
+        keys=keys,
+        top=given.get("top"),
+        max_groups=min(most, len(keys)) if keys else most,
+        max_rows=given.get("max_rows", 1),
+        bounds={name: _bounds(given.get("bounds", {}), name) for name in measured},
+        bins=given.get("bins", 32),
+        repeats=repeats,
+        every_days=every_days,
+        window_days=window_days,
+        epsilon=given.get("epsilon", 1.0),
+        delta=given.get("delta", 1e-6),
+        seal=check_seal(given.get("seal", "enclave")),
     )
 
 

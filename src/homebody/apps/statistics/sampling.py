@@ -27,7 +27,8 @@ class Sampler:
     def chances(self, cells: Vector) -> Vector:
         """For each row of cells, the chance of each of its group's values."""
         shares = cells / self._worth
-        return np.maximum(np.concatenate([shares, -shares[..., self._signed]], axis=-1), 0)
+        signed: Vector = np.concatenate([shares, -shares[..., self._signed]], axis=-1)
+        return signed.clip(0)
 
     def pick(self, contribution: Grouped) -> int:
         ends = self.chances(np.asarray(contribution.values, float)).cumsum()

@@ -133,7 +133,9 @@ def _with_budget(query: Query, epsilon: float, delta: float, seal: str) -> Query
             "keys: local noise can't discover keys, as each device picks from a public list. "
             "List the keys, or use the seal enclave."
         )
-    return msgspec.structs.replace(query, epsilon=epsilon, delta=delta, seal=check_seal(seal))
+    return msgspec.structs.replace(
+        query, epsilon=float(epsilon), delta=delta, seal=check_seal(seal)
+    )
 
 
 def _rho(query: Query) -> float:
