@@ -48,6 +48,7 @@ class Plan(Struct, frozen=True, dict=True):
     start: str
     train: str
     evaluate: str | None
+    constrain: str | None
     shapes: dict[str, tuple[Count, ...]]
     frozen: tuple[str, ...]
     returns: Literal["weights", "gradient"]

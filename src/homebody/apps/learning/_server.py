@@ -22,17 +22,17 @@ def first_weights(start: str) -> Weights:
     if start.endswith(".safetensors"):
         if start not in content:
             raise InputError(f"start names {start}, which is not in the app's content. Add it.")
-        return as_model(load(bytes(content[start])))
-    return as_model(find(start)())
+        return as_model(load(bytes(content[start])), start)
+    return as_model(find(start)(), "start")
 
 
-def as_model(found: object) -> Weights:
+def as_model(found: object, source: str) -> Weights:
     if not isinstance(found, Mapping) or not found:
-        raise InputError("start must give a dict of named arrays.")
+        raise InputError(f"{source} must give a dict of named arrays.")
     weights = {name: np.asarray(array, np.float32, order="C") for name, array in found.items()}
     for name, array in weights.items():
         if not np.isfinite(array).all():
-            raise InputError(f"start gave NaN or infinity in {name!r}. Use finite values.")
+            raise InputError(f"{source} gave NaN or infinity in {name!r}. Use finite values.")
     return weights
 
 
@@ -41,10 +41,7 @@ def offer(settings: str, state: State | None) -> State:
     if state:
         return {"weights": state["weights"], "clip": state["clip"]}
     plan = read(settings)
-    weights = first_weights(plan.start)
-    if (shapes := {name: array.shape for name, array in weights.items()}) != plan.shapes:
-        raise InputError(f"start gave the shapes {shapes}, but the task is for {plan.shapes}.")
-    return {"weights": weights, "clip": plan.clip.start}
+    return {"weights": _fitting(plan, first_weights(plan.start), "start"), "clip": plan.clip.start}
 
 
 def update(settings: str, state: State | None, offered: State, noised: Released) -> State:
@@ -99,6 +96,15 @@ def _step(plan: Plan, state: State, change: _Vector, fullness: float) -> None:
         moved = step[place].reshape(plan.shapes[name])
         moved += weights[name]
         weights[name] = moved
+    if plan.constrain:
+        constrained = as_model(find(plan.constrain)(weights), "constrain")
+        state["weights"] = _fitting(plan, constrained, "constrain")
+
+
+def _fitting(plan: Plan, weights: Weights, source: str) -> Weights:
+    if (shapes := {name: array.shape for name, array in weights.items()}) != plan.shapes:
+        raise InputError(f"{source} gave the shapes {shapes}, but the task is for {plan.shapes}.")
+    return weights
 
 
 def _adam(it: Adam, state: State, change: _Vector) -> _Vector:

@@ -29,6 +29,7 @@ def graph(
     optimizer: SGD | Adam | None = None,
     schedule: Schedule | Sequence[float] = "constant",
     frozen: Sequence[str] = (),
+    constrain: Function | None = None,
     slots: int | None = None,
     noise: Literal["banded", "independent"] = "banded",
     metrics: Mapping[str, float] | None = None,
@@ -45,12 +46,15 @@ def graph(
     docs/training.md describes each option.
     """
     if shapes is None:
-        model = _server.as_model(start()) if callable(start) else _server.first_weights(start)
+        model = (
+            _server.as_model(start(), "start") if callable(start) else _server.first_weights(start)
+        )
         shapes = {name: array.shape for name, array in model.items()}
     settings, plan = _settle(
         start=_name(start),
         train=_name(train),
         evaluate=evaluate and _name(evaluate),
+        constrain=constrain and _name(constrain),
         shapes=dict(sorted(shapes.items())),
         frozen=frozen,
         returns=returns,
