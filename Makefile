@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench torch
 
 demo: .venv/base
 	$(BIN)/homebody demo
@@ -19,6 +19,10 @@ lint: .venv/dev
 bench: .venv/bench
 	@set -e; for name in $(filter-out %/common.py,$(wildcard benchmarks/*.py)); do \
 		echo "== $$name"; $(BIN)/python $$name; done
+
+# Optional and large, so it is outside the pinned set. Without it, its tests skip.
+torch: .venv/dev
+	$(BIN)/pip install --quiet torch==2.13.0
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

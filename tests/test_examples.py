@@ -21,12 +21,13 @@ def test_an_example_passes_its_own_tests(folder):
 
 
 @each_example
-def test_an_example_imports_only_the_sdk(folder):
+def test_an_example_imports_only_the_sdk_and_apps_built_on_it(folder):
     modules = set()
-    for path in folder.rglob("*.py"):
+    for path in set(folder.rglob("*.py")) - set(folder.glob("test_*.py")):
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 modules.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module or "")
-    assert {name for name in modules if name.split(".")[0] == "homebody"} == {"homebody.sdk"}
+    ours = {".".join(name.split(".")[:2]) for name in modules if name.split(".")[0] == "homebody"}
+    assert ours - {"homebody.apps"} == {"homebody.sdk"}

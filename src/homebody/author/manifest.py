@@ -3,6 +3,7 @@
 import ast
 import difflib
 import json
+import os
 import tomllib
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,17 @@ from homebody.author.tasks import compile_task
 from homebody.core.errors import InputError
 from homebody.core.formats import Name, Record
 from homebody.core.graph import Source
-from homebody.core.manifest import BusinessKey, Callback, Line, Link, Manifest, Reads, Seconds
+from homebody.core.manifest import (
+    BusinessKey,
+    Callback,
+    Library,
+    Line,
+    Link,
+    Manifest,
+    Reads,
+    Seconds,
+)
+from homebody.sandbox import Program
 
 _CALLBACKS: tuple[Callback, ...] = get_args(Callback)
 
@@ -33,6 +44,7 @@ class _Written(Record, frozen=True):
     tasks: Annotated[dict[Name, Any], Meta(max_length=64)] = field(default_factory=dict)
     links: Annotated[tuple[Link, ...], Meta(max_length=100_000)] = ()
     partners: Annotated[tuple[BusinessKey, ...], Meta(max_length=64)] = ()
+    libraries: Annotated[tuple[Library, ...], Meta(max_length=8)] = ()
 
 
 def read_manifest(folder: Path, toml: bytes, files: Mapping[str, bytes]) -> Manifest:
@@ -66,7 +78,8 @@ def _compile(
         "partners": asked.apps,
     }
     reads = [source for source, why in sources.items() if why]
-    tasks = {n: compile_task(n, each, reads, names, files) for n, each in written.tasks.items()}
+    program = Program(files, os.urandom(16).hex(), frozenset(written.libraries))
+    tasks = {n: compile_task(n, each, reads, names, program) for n, each in written.tasks.items()}
     try:
         fallback = json.dumps(written.fallback, allow_nan=False, default=lambda t: t.isoformat())
     except ValueError:

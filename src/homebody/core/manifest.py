@@ -17,6 +17,7 @@ BusinessKey = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 FactName = Annotated[str, Meta(pattern=rf"\A{FACT}\Z")]
 Signal = Literal["time_zone", "locale", "battery", "network", "storage"]
 Callback = Literal["on_download", "on_request", "on_render", "on_event"]
+Library = Literal["onnxruntime", "torch"]
 Seconds = Annotated[float, Meta(gt=0, le=600)]
 
 
@@ -44,6 +45,7 @@ class Manifest(Record, frozen=True):
     tasks: Annotated[dict[Name, Graph], Meta(max_length=64)] = msgspec.field(default_factory=dict)
     links: Annotated[tuple[Link, ...], Meta(max_length=100_000)] = ()
     partners: Annotated[tuple[BusinessKey, ...], Meta(max_length=64)] = ()
+    libraries: Annotated[tuple[Library, ...], Meta(max_length=8)] = ()  # loaded ahead of any call
 
     def __post_init__(self) -> None:
         msgspec.json.decode(self.fallback)

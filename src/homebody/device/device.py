@@ -13,7 +13,7 @@ from homebody.device import clearance, hosts, runner, serving, signals, updates
 from homebody.device.controls import DAY
 from homebody.device.exchange import MARGIN, Exchange, Synced
 from homebody.device.home import OWNER, Home
-from homebody.device.machine import RUNTIME, Link, Machine
+from homebody.device.machine import RUNTIME, Link, Machine, loading_time
 from homebody.device.owner import Owner
 from homebody.device.serving import Result
 from homebody.device.shelf import Shelf
@@ -141,9 +141,12 @@ class Device:
         """Or a server could publish a filter, and read its running time off the next sync's."""
         home, manifest = self._home, app.head.manifest
         seconds = min(manifest.seconds, home.registry.terms(app.business).quotas.call_seconds)
-        end = home.now() + seconds + MARGIN
+        end = home.now() + loading_time([app]) + seconds + MARGIN
         serving.filter_download(home, app)
-        if "on_download" in manifest.callbacks:
+        if manifest.libraries:
+            with suppress(MachineError):  # the first request reports it
+                home.machine.check_can_run(app)
+        if "on_download" in manifest.callbacks or manifest.libraries:
             home.machine.clock.wait_until(end)
         self._warm(app)
 

@@ -17,7 +17,7 @@ from homebody.core.local import Oracle
 from homebody.device import clearance, runner
 from homebody.device.home import Home
 from homebody.device.ledger import Charge, Parcel
-from homebody.device.machine import Link
+from homebody.device.machine import Link, loading_time
 
 MAX_OFFERS = 64  # per app and sync
 MAX_REPORT = 64 * 2**20
@@ -53,7 +53,8 @@ class Exchange:
         # show how long business code took.
         jobs = [job for app in apps for job in self._jobs(app)]
         described = [job.round.descriptor for job in jobs]
-        send_at = home.now() + START + sum(slot(it.graph, it.exit) for it in described)
+        start = START + loading_time(job.cleared.app for job in jobs)
+        send_at = home.now() + start + sum(slot(it.graph, it.exit) for it in described)
         if paid := [job for job in jobs if self._pay(job, send_at)]:
             home.db.settle()  # losing the write-ahead log must not give budget back
         by_name = {app.name: app for app in apps}

@@ -2,14 +2,14 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from homebody.core.bundle import App
 from homebody.device import signals
 from homebody.device.shelf import Shelf
-from homebody.sandbox import Sandbox
+from homebody.sandbox import START_SECONDS, Sandbox
 
 RUNTIME = "homebody.sdk._runtime"
 
@@ -52,8 +52,17 @@ class Machine:
     # Keys local noise. Only the simulator, which labels its results, makes it predictable.
     noise_key: Callable[[], bytes] = lambda: secrets.token_bytes(32)
     sense: Callable[[str], object] = signals.sense
+    # For a simulation that can be resumed: files that aren't durable still survive a kill.
+    lasting: bool = False
 
     def check_can_run(self, app: App) -> None:
-        """Raises MachineError if the app's files are damaged or the kernel can't confine it."""
-        self.shelf.program(app.signed)
-        _ = self.sandbox.enforced
+        """Raises MachineError if the app's files are damaged or the kernel can't confine it, or if
+        its libraries are missing."""
+        self.sandbox.start(self.shelf.program(app.signed).libraries)
+
+
+def loading_time(apps: Iterable[App]) -> float:
+    """The time set aside to load these apps' libraries. It counts even those already loaded, as
+    that would show which apps the owner has been using."""
+    wanted = {frozenset(app.head.manifest.libraries) for app in apps}
+    return START_SECONDS * sum(map(bool, wanted))

@@ -28,8 +28,11 @@ _digest = functools.lru_cache(maxsize=1)(digest)  # a fleet gets one public inpu
 Keep = Callable[[Store, bytes], None]
 
 
-def deadline_for(cleared: Clearance) -> float:
-    """When serving must stop, by the monotonic clock. It leaves time to give the fallback."""
+def deadline_for(home: Home, cleared: Clearance) -> float:
+    """When serving must stop, by the monotonic clock. It leaves time to give the fallback, and
+    starts once the app's libraries are loaded."""
+    if libraries := cleared.app.head.manifest.libraries:
+        home.machine.sandbox.start(frozenset(libraries))
     seconds = min(cleared.app.head.manifest.seconds, cleared.terms.quotas.call_seconds)
     return time.monotonic() + seconds - min(0.1 * seconds, 0.05)
 
@@ -91,14 +94,16 @@ def contribute(
 
 
 def warm(home: Home, cleared: Clearance) -> None:
-    limits = _limits(cleared.terms, deadline_for(cleared), 1)
+    limits = _limits(cleared.terms, deadline_for(home, cleared), 1)
     home.machine.sandbox.warm(program(home, cleared), limits)
 
 
 def program(home: Home, cleared: Clearance) -> Program:
     whole = home.machine.shelf.program(cleared.app.signed)
     # Rendering follows a request at once, so it has a waiting process of its own.
-    return Program(whole.files, f"{whole.digest}/render") if cleared.stage == "on_render" else whole
+    if cleared.stage == "on_render":
+        return Program(whole.files, f"{whole.digest}/render", whole.libraries)
+    return whole
 
 
 def _call(

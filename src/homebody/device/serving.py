@@ -10,7 +10,7 @@ import msgspec
 from homebody.core import checker
 from homebody.core.bundle import App
 from homebody.core.calls import Event
-from homebody.core.errors import HomebodyError, InputError, Refused
+from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
 from homebody.core.policy import Act
 from homebody.device import clearance, markup, runner
 from homebody.device.answers import parse
@@ -67,7 +67,10 @@ def request(home: Home, app: App, params: object, task: str = "", request_id: st
         raise InputError(f"{app.name} has no on_request. Define it in app.py.")
     argument = to_json({} if params is None else params, "A request's params", MAX_PARAMS)
     cleared = clearance.clear(home, app, "on_request", task)
-    deadline, value = runner.deadline_for(cleared), None
+    try:
+        deadline, value = runner.deadline_for(home, cleared), None
+    except MachineError as error:  # an update may ask for a library that this machine lacks
+        return _fallback(home, app, request_id, error)
     renders = clearance.clear(home, app, "on_render") if "on_render" in manifest.callbacks else None
     # Both are logged now, or the trail would show whether on_request failed on this user's data.
     _log_runs(home, *filter(None, (cleared, renders)))
@@ -84,8 +87,13 @@ def request(home: Home, app: App, params: object, task: str = "", request_id: st
         html = runner.serve(home, renders, result, deadline) if renders else b'""'
         return Result(request_id, value, _clean(home, app, parse(msgspec.json, html, str)))
     except (AppFailure, Refused) as error:
-        fallback = msgspec.json.decode(manifest.fallback)
-        return Result(request_id, fallback, _clean(home, app, manifest.fallback_html), error)
+        return _fallback(home, app, request_id, error)
+
+
+def _fallback(home: Home, app: App, request_id: str, error: HomebodyError) -> Result:
+    manifest = app.head.manifest
+    value = msgspec.json.decode(manifest.fallback)
+    return Result(request_id, value, _clean(home, app, manifest.fallback_html), error)
 
 
 def report(home: Home, app: App, event: Event) -> HomebodyError | None:
@@ -128,7 +136,10 @@ def filter_download(home: Home, app: App) -> HomebodyError | None:
 def _attempt(
     home: Home, cleared: clearance.Clearance, argument: bytes, keep: runner.Keep | None = None
 ) -> HomebodyError | None:
-    deadline = runner.deadline_for(cleared)
+    try:
+        deadline = runner.deadline_for(home, cleared)
+    except MachineError as error:
+        return error
     _log_runs(home, cleared)
     try:
         runner.serve(home, cleared, argument, deadline, keep)
@@ -138,7 +149,8 @@ def _attempt(
 
 
 def _log_runs(home: Home, *runs: clearance.Clearance) -> None:
-    with home.db.transaction():
+    """These runs pay and send nothing, so the user doesn't wait for the disk."""
+    with home.db.unflushed(), home.db.transaction():
         for cleared in runs:
             home.log("run", cleared.app, detail=cleared.stage, decisions=cleared.decisions)
 

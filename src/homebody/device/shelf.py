@@ -37,7 +37,8 @@ class Shelf:
 
     def _load(self, signed: bytes) -> Program:
         app = bundle.verify_head(signed)
-        return Program(bundle.read_files(app, self.payload(app)), digest(signed).hex())
+        files = bundle.read_files(app, self.payload(app))
+        return Program(files, digest(signed).hex(), frozenset(app.head.manifest.libraries))
 
     def _path(self, app: bundle.App) -> Path:
         return self._folder / app.head.payload.hex()

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import BinaryIO
 
-from homebody.sandbox import _wire
+from homebody.sandbox import _libraries, _wire
 
 Handler = Callable[[bytes, Callable[[bytes], bytes]], bytes]
 Load = Callable[[Mapping[str, memoryview]], Handler]
@@ -85,13 +85,14 @@ def _was_denied(error: BaseException | None) -> bool:
     return False
 
 
-def main(runtime: str) -> None:
+def main(runtime: str, libraries: str) -> None:
     """Serve over standard input and output, with no confinement."""
     outgoing = os.dup(1)
     pipe = Pipe(os.fdopen(os.dup(0), "rb"), outgoing)
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.dup2(null, 1)
+    _libraries.load(libraries)
     load = importlib.import_module(runtime).load
     del sys.argv[1:]
     os.write(outgoing, _wire.HELLO)

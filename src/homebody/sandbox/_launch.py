@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ def interpreter(module: str, *arguments: str, stdin: int, stdout: int) -> subpro
     environment = {name: os.environ[name] for name in needed_to_start if name in os.environ}
     environment |= {f"{name}_NUM_THREADS": "1" for name in ("OPENBLAS", "OMP", "MKL")}
     environment["PYTHONHASHSEED"] = "0"  # so that a seeded simulation repeats
+    environment["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reports to its maker by default
     path = json.dumps([str(Path(each).absolute()) for each in sys.path])
     command = [sys.executable, "-BPs", "-Xutf8", "-c", _BOOT, path, f"{__package__}.{module}"]
     return subprocess.Popen(
@@ -60,7 +61,7 @@ class _Image:
 class Zygote:
     """A running zygote. `faults` maps each layer that it lacks to the reason."""
 
-    def __init__(self, runtime: str, layers: Sequence[str]) -> None:
+    def __init__(self, runtime: str, layers: Sequence[str], libraries: Iterable[str] = ()) -> None:
         if sys.platform != "linux":
             raise MachineError("Only Linux can confine apps. Run the device on Linux.")
         self._images: dict[str, _Image] = {}
@@ -68,8 +69,9 @@ class Zygote:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             theirs.setblocking(True)
+            arguments = runtime, ",".join(sorted(libraries)), *layers
             self._process = interpreter(
-                "_zygote", runtime, *layers, stdin=theirs.fileno(), stdout=subprocess.DEVNULL
+                "_zygote", *arguments, stdin=theirs.fileno(), stdout=subprocess.DEVNULL
             )
         try:
             self.faults = self._read_report()

@@ -8,18 +8,19 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Literal, Self
 
 from homebody.core.errors import InputError, MachineError
-from homebody.sandbox import _launch
+from homebody.sandbox import _launch, _libraries
 from homebody.sandbox._types import AppFailure, Limits, Program
 from homebody.sandbox._unconfined import UnconfinedWorker
 from homebody.sandbox._worker import Worker
 
 MAX_IDLE = 8
+_CLOSED = "This sandbox is closed. Open a new one."
 
-_Key = tuple[str, int, int]  # what is fixed when a child starts: program, memory and CPU time
+_Key = tuple[str, frozenset[str], int, int]  # a child's program, libraries, memory and CPU time
 
 
 class Sandbox:
@@ -43,8 +44,10 @@ class Sandbox:
         self._enforced: bool | None = None
         self._closed = False
         self._zygote: _launch.Zygote | None = None
+        self._heavy: dict[frozenset[str], _launch.Zygote] = {}  # one for each set of libraries
         self._idle: dict[_Key, Worker] = {}
         self._lock = threading.Lock()  # never held while an app runs
+        self._loading = threading.Lock()  # held for seconds, so other apps never wait on it
         _everyone.add(self)
 
     @property
@@ -53,6 +56,11 @@ class Sandbox:
         if self._enforced is None:
             self._start()
         return bool(self._enforced)
+
+    def start(self, libraries: frozenset[str]) -> None:
+        """Load the libraries now, so that no call waits for them. Raises MachineError if they are
+        missing or take over START_SECONDS, or if apps can't be confined."""
+        self._zygote_for(libraries)
 
     def call(
         self, program: Program, request: bytes, limits: Limits, answer: Callable[[bytes], bytes]
@@ -99,7 +107,7 @@ class Sandbox:
         """Return a live zygote, or None if running unconfined."""
         with self._lock:
             if self._closed:
-                raise InputError("This sandbox is closed. Open a new one.")
+                raise InputError(_CLOSED)
             if self._enforced is False or (self._zygote and self._zygote.alive()):
                 return self._zygote
             self._stop()
@@ -113,7 +121,35 @@ class Sandbox:
             self._enforced = self._zygote is not None
             return self._zygote
 
+    def _zygote_for(self, libraries: frozenset[str]) -> _launch.Zygote | None:
+        # The plain zygote alone decides whether apps are confined, so no library can lower that.
+        plain = self._start()
+        if not libraries:
+            return plain
+        if (zygote := self._heavy.get(libraries)) and zygote.alive():
+            return zygote
+        _libraries.require_installed(libraries)
+        return plain and self._start_heavy(libraries)
+
+    def _start_heavy(self, libraries: frozenset[str]) -> _launch.Zygote:
+        with self._loading, ExitStack() as undo:
+            if (earlier := self._heavy.get(libraries)) and earlier.alive():
+                return earlier
+            zygote = _launch.Zygote(self._runtime, _launch.LAYERS, libraries)
+            undo.callback(zygote.close)
+            zygote.require_confinement()
+            with self._lock:
+                if self._closed:
+                    raise InputError(_CLOSED)
+                self._heavy[libraries] = zygote
+            undo.pop_all()
+            if earlier:
+                earlier.close()
+            return zygote
+
     def _stop(self) -> None:
+        while self._heavy:
+            self._heavy.popitem()[1].close()
         while self._idle:
             self._idle.popitem()[1].kill()
         if self._zygote is not None:
@@ -123,10 +159,10 @@ class Sandbox:
     def _key(self, program: Program, limits: Limits) -> _Key:
         # CPU time adds up over a process's life, so a pooled worker has only its deadlines.
         cpu_seconds = limits.cpu_seconds if self.isolation == "strict" else 0
-        return program.digest, limits.memory, cpu_seconds
+        return program.digest, program.libraries, limits.memory, cpu_seconds
 
     def _take(self, program: Program, limits: Limits) -> Worker:
-        zygote = self._start()
+        zygote = self._zygote_for(program.libraries)
         key = self._key(program, limits)
         with self._lock:
             worker = self._idle.pop(key, None)
@@ -137,7 +173,7 @@ class Sandbox:
         try:
             if zygote is None:
                 return UnconfinedWorker(self._runtime, program)
-            return zygote.spawn(program, *key[1:])
+            return zygote.spawn(program, *key[2:])
         except OSError as error:
             raise MachineError(
                 f"The sandbox could not start a process ({error}). Check this account's limits."
@@ -160,7 +196,9 @@ class Sandbox:
 
     def _after_fork(self) -> None:
         """Two processes that shared a spare would read each other's results."""
-        self._lock = threading.Lock()
+        self._lock, self._loading = threading.Lock(), threading.Lock()
+        while self._heavy:
+            self._heavy.popitem()[1].disown()
         while self._idle:
             self._idle.popitem()[1].disown()
         if self._zygote is not None:

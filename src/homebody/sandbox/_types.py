@@ -24,6 +24,8 @@ class Program:
 
     files: Mapping[str, bytes] = field(repr=False, compare=False)
     digest: str
+    libraries: frozenset[str] = frozenset()
+    """Heavy libraries to load before the program starts, outside its limits."""
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,9 @@ from homebody.sandbox._worker import CHUNK, Worker
 class UnconfinedWorker(Worker):
     def __init__(self, runtime: str, program: Program) -> None:
         super().__init__()
+        libraries = ",".join(sorted(program.libraries))
         self._process = _launch.interpreter(
-            "_child", runtime, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            "_child", runtime, libraries, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         self._incoming = cast(io.BufferedReader, self._process.stdout)
         self._outgoing = cast(io.BufferedWriter, self._process.stdin)

@@ -22,7 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from homebody.sandbox import _child, _files, _linux, _seccomp, _wire
+from homebody.sandbox import _child, _files, _libraries, _linux, _seccomp, _wire
 
 _PRELOAD = (
     *("numpy", "numpy.linalg", "numpy.random", "msgspec", "safetensors.numpy"),
@@ -117,12 +117,15 @@ def _extend_stack() -> None:
         _linux.libc("uname", lookup(_AT_EXECFN) - size + 16_384)
 
 
-def _preload(runtime: str) -> _child.Load:
+def _preload(runtime: str, libraries: str) -> _child.Load:
     for name in _PRELOAD:
         importlib.import_module(name)
     # BLAS maps a large buffer on first use, and aborts if the memory limit forbids it.
     square = sys.modules["numpy"].eye(256)
     square @ square
+    if libraries:
+        _libraries.load(libraries)
+        _libraries.require_safe_to_fork()
     load: _child.Load = importlib.import_module(runtime).load
     return load
 
@@ -146,14 +149,14 @@ def _become_child(
         os._exit(1)
 
 
-def main(runtime: str, *layers: str) -> None:
+def main(runtime: str, libraries: str, *layers: str) -> None:
     """Report on the socket at standard input, then fork a child for each order that comes."""
     control = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)
     try:
         owner = _linux.syscall(_linux.PIDFD_OPEN, os.getppid(), 0)
         _extend_stack()
-        load = _preload(runtime)
+        load = _preload(runtime, libraries)
         confinement = _Confinement(list(layers))
     except Exception as error:
         control.send(json.dumps({"error": f"{type(error).__name__}: {error}"[:2000]}).encode())

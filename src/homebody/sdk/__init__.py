@@ -10,6 +10,7 @@ from homebody.sdk._context import Context, Denied, Grouped, Health, Request, Spa
 from homebody.sdk._embeddings import Embeddings
 from homebody.sdk._filter import Filter
 from homebody.sdk._graph import Cells, Graph, Value
+from homebody.sdk._models import OnnxModel, load_weights
 from homebody.sdk._table import LockedTable
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Health",
     "InputError",
     "LockedTable",
+    "OnnxModel",
     "Oracle",
     "Released",
     "Request",
@@ -33,5 +35,6 @@ __all__ = [
     "Value",
     "content",
     "epsilon_for",
+    "load_weights",
     "rho_for",
 ]

@@ -36,6 +36,8 @@ def _handle(app: object, request: bytes, ask: Ask) -> bytes:
     # A child inherits the zygote's random state, which would be the same in every call.
     random.seed(call.seed)
     np.random.seed(call.seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(call.seed)
     ctx = Context(call, ask)
     if call.stage == "server":
         return values.encode(_steps.run(call, None))
