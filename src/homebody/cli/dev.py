@@ -1,0 +1,56 @@
+import shlex
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+_READY = """\
+A server, two coordinators and an enclave run on loopback.
+The enclave is simulated and you hold every key, so this protects nothing from this account.
+
+  Server      {url}
+  Trust file  {trust}
+  Your token  {client}
+  Logs        {logs}
+
+Next, in another terminal:
+
+  homebody new shop
+  homebody pack shop
+  homebody device set server={url} {setting}
+
+Ctrl-C stops everything."""
+
+
+def dev(
+    folder: Annotated[
+        Path | None,
+        Option("--dir", metavar="DIR", help="For keys and data. By default, among your own data."),
+    ] = None,
+    port: Annotated[int, Option(min=0, max=65535, help="The server's port, or 0 for any.")] = 8470,
+) -> None:
+    """Run a server, two coordinators and an enclave on loopback, until Ctrl-C."""
+    import platformdirs
+
+    from homebody.cli import _output
+    from homebody.core.keys import Signer
+    from homebody.deploy import LocalStack, config
+    from homebody.device import disk, unlock
+
+    key = unlock.key_folder() / "business.key"
+    new, business = not key.exists(), Signer(disk.read_secret(key, create=True)).public
+    if new:
+        _output.remark(f"Made the business key {key}. Back it up and keep it secret.")
+    folder = folder or platformdirs.user_data_path("homebody") / "dev"
+    with suppress(KeyboardInterrupt), LocalStack(folder, port) as stack:
+        client, trust = stack.folder / "client.json", str(stack.trust_file)
+        fields = {"server": stack.url, "token": stack.token_for(business), "trust": trust}
+        disk.write_whole(client, config.as_json(fields))
+        places = {"trust": trust, "client": client, "logs": stack.log("*")}
+        setting = shlex.quote(f"trust={trust}")
+        print(_READY.format(url=stack.url, setting=setting, **places), flush=True)
+        while True:
+            time.sleep(0.5)
+            stack.check()

@@ -1,0 +1,137 @@
+import os
+import re
+import signal
+import sys
+import threading
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from homebody.core.errors import InputError
+
+app = Typer(help="Run a service from its file, and manage its keys.", no_args_is_help=True)
+token = Typer(help="Manage the tokens with which businesses use a server.", no_args_is_help=True)
+app.add_typer(token, name="token")
+
+File = Annotated[Path, Argument(metavar="FILE.toml", help="The service's settings.")]
+Tied = Annotated[bool, Option("--stop-with-stdin", help="Stop when standard input is closed.")]
+
+
+class Role(StrEnum):
+    coordinator = "coordinator"
+    enclave = "enclave"
+
+
+@app.command()
+def server(file: File, tied: Tied = False) -> None:
+    """Run the operator's server: apps, tasks, rounds and uploads."""
+    from homebody.deploy import services
+
+    _tie(tied)
+    services.serve_server(file)
+
+
+@app.command()
+def coordinator(file: File, tied: Tied = False) -> None:
+    """Run a coordinator, which holds one share of each round's key."""
+    from homebody.deploy import services
+
+    _tie(tied)
+    services.serve_coordinator(file)
+
+
+@app.command()
+def enclave(file: File, tied: Tied = False) -> None:
+    """Run the enclave. It is simulated, so it protects nothing from its host."""
+    from homebody.deploy import services
+
+    _tie(tied)
+    services.serve_enclave(file)
+
+
+@app.command()
+def keys(role: Annotated[Role, Argument(help="Whose file this is.")], file: File) -> None:
+    """Print a party's public keys. Its key and token are made if absent."""
+    from homebody.cli import _output
+    from homebody.deploy import services
+
+    make = services.enclave_keys if role is Role.enclave else services.coordinator_keys
+    _output.print_json(make(file))
+
+
+@app.command()
+def trust(
+    enclave: Annotated[
+        list[Path], Option(metavar="FILE", help="An enclave's public keys. May be repeated.")
+    ],
+    coordinator: Annotated[
+        list[Path], Option(metavar="FILE", help="A coordinator's public keys. Give two or more.")
+    ],
+    threshold: Annotated[
+        int | None, Option(metavar="T", help="How many coordinators suffice. By default, all.")
+    ] = None,
+) -> None:
+    """Print a trust file, made of what `keys` printed for each party."""
+    from homebody.cli import _output
+    from homebody.core.rounds import Party, Quorum, Trust
+    from homebody.deploy import config
+
+    parties = [config.read_json(path, Party, "a coordinator's public keys") for path in coordinator]
+    quorum = Quorum(tuple(parties), len(parties) if threshold is None else threshold)
+    _output.print_json(Trust(quorum, enclaves := config.read_enclaves(enclave)))
+    if enclaves.unsafe_simulated_platforms:
+        _output.remark("This accepts a simulated enclave, which protects nothing from its host.")
+
+
+@token.command()
+def add(
+    file: File,
+    business: Annotated[str, Argument(help="Its public key, as `homebody pack` prints it.")],
+    enrolment: Annotated[
+        bool, Option("--enrolment", help="For its devices, which then need one to upload.")
+    ] = False,
+) -> None:
+    """Print a new token for a business. It is shown only this once."""
+    from homebody.deploy import services
+
+    if not re.fullmatch("[0-9a-fA-F]{64}", business):
+        raise InputError("A business is 64 hex digits. Copy them from what `homebody pack` prints.")
+    with services.accounts(file) as accounts:
+        print(accounts.add_token(bytes.fromhex(business), "enrolment" if enrolment else "business"))
+
+
+@token.command("list")
+def list_(file: File) -> None:
+    """List the tokens' ids, businesses and kinds, as CSV."""
+    from homebody.cli import _output
+    from homebody.deploy import services
+
+    with services.accounts(file) as accounts:
+        rows = [(each.id, each.business.hex(), each.kind) for each in accounts.tokens()]
+    _output.print_csv(("id", "business", "kind"), rows)
+
+
+@token.command()
+def revoke(
+    file: File, token_id: Annotated[str, Argument(metavar="ID", help="As `list` prints it.")]
+) -> None:
+    """Revoke a token."""
+    from homebody.deploy import services
+
+    with services.accounts(file) as accounts:
+        accounts.revoke(token_id)
+    print(f"Revoked {token_id}")
+
+
+def _tie(tied: bool) -> None:
+    """A parent that is killed can't stop its services, but its end of their input does close."""
+
+    def watch() -> None:
+        while os.read(sys.stdin.fileno(), 4096):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if tied:
+        threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,123 @@
+"""The services' TOML files. A path in one is relative to that file, and secrets are in files."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from homebody.core.attestation import EnclavePolicy
+from homebody.core.errors import InputError
+from homebody.core.formats import Record
+from homebody.web.client import check_url, is_loopback
+
+T = TypeVar("T")
+
+
+class Listen(Record, frozen=True):
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)]
+    host: Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z.:%_-]+\Z")] = "127.0.0.1"
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    behind_tls_proxy: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise InputError("TLS needs both cert_file and key_file")
+        if not (is_loopback(self.host) or self.cert_file or self.behind_tls_proxy):
+            raise InputError(
+                f"Clients refuse plain HTTP to {self.host}, so give cert_file and key_file, or "
+                "set behind_tls_proxy = true"
+            )
+
+
+class EnclaveFile(Record, frozen=True):
+    listen: Listen
+    token_file: Path
+    unsafe_simulated_key_file: Path
+
+
+class CoordinatorFile(Record, frozen=True):
+    listen: Listen
+    token_file: Path
+    key_file: Path
+    database: Path
+    enclave_files: Annotated[tuple[Path, ...], msgspec.Meta(min_length=1)]
+
+
+class Peer(Record, frozen=True):
+    url: str
+    token_file: Path
+    ca_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        check_url(self.url)
+
+
+class ServerFile(Record, frozen=True):
+    listen: Listen
+    trust_file: Path
+    enclave: Peer
+    coordinators: tuple[Peer, ...]
+    settings: dict[str, Any] = {}  # noqa: RUF012
+
+
+def load(path: Path, kind: type[T]) -> T:
+    try:
+        table = tomllib.loads(path.read_text("utf-8"))
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Name a TOML file.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML: {error}. Correct it.") from None
+    return convert(table, kind, path)
+
+
+def convert(table: object, kind: type[T], path: Path) -> T:
+    def beside(wanted: type, value: object) -> Path:
+        if wanted is not Path or not isinstance(value, str) or not value or "\0" in value:
+            raise ValueError("Expected a path in quotes")
+        return path.absolute().parent / value
+
+    try:
+        return msgspec.convert(table, kind, dec_hook=beside)
+    except msgspec.ValidationError as error:
+        fault = str(error).replace("`$.", "`")
+        raise InputError(f"{path}: {fault}. Correct that field.") from None
+
+
+def read_json(path: Path, kind: type[T], what: str) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Put {what} there.") from None
+    except (ValueError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} is not {what}: {error}. Get a new copy.") from None
+
+
+def as_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def read_enclaves(paths: Sequence[Path]) -> EnclavePolicy:
+    """Accepts all that these files list, as is needed while an enclave is being replaced."""
+    each = [read_json(path, EnclavePolicy, "an enclave's public keys") for path in paths]
+    return EnclavePolicy(
+        tuple(sorted({m for policy in each for m in policy.measurements})),
+        tuple(sorted({key for policy in each for key in policy.unsafe_simulated_platforms})),
+    )
+
+
+def read_tokens(path: Path) -> list[str]:
+    """One to a line. A service accepts them all, and a caller sends the first."""
+    try:
+        tokens = path.read_bytes().split()
+    except OSError as error:
+        raise InputError(
+            f"Can't read the token file {path}: {error.strerror}. The party that checks the token "
+            "makes it with `homebody serve keys`."
+        ) from None
+    if not tokens or not all(re.fullmatch(rb"[!-~]{32,}", token) for token in tokens):
+        raise InputError(f"{path} must hold tokens of 32 or more ASCII characters. Replace it.")
+    return [token.decode() for token in tokens]

@@ -1,0 +1,124 @@
+"""Builds each service from its file. The enclave's and a coordinator's load no server code."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from homebody.core.attestation import EnclavePolicy
+from homebody.core.errors import InputError
+from homebody.core.keys import Opener, Signer
+from homebody.core.rounds import Party, Trust
+from homebody.deploy import config
+from homebody.device.disk import read_secret
+from homebody.web import require_extra
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from homebody.server.accounts import Accounts
+    from homebody.server.api import Settings
+
+
+def enclave_keys(path: Path) -> EnclavePolicy:
+    """Make the key and the token if they are absent, and return what others must trust."""
+    from homebody.enclave import SimulatedPlatform
+
+    file = config.load(path, config.EnclaveFile)
+    _make_token(file.token_file)
+    return SimulatedPlatform(read_secret(file.unsafe_simulated_key_file, create=True)).policy()
+
+
+def coordinator_keys(path: Path) -> Party:
+    """Make the key and the token if they are absent, and return the public keys."""
+    file = config.load(path, config.CoordinatorFile)
+    _make_token(file.token_file)
+    secret = read_secret(file.key_file, create=True)
+    return Party(Signer(secret).public, Opener(secret).public)
+
+
+def serve_enclave(path: Path) -> None:
+    from homebody.enclave import Enclave, SimulatedPlatform, api
+
+    file = config.load(path, config.EnclaveFile)
+    tokens = config.read_tokens(file.token_file)
+    platform = SimulatedPlatform(read_secret(file.unsafe_simulated_key_file, create=False))
+    platform.policy()  # measure now, before an upgrade can change the files under this process
+    _serve(api.create_app(Enclave(platform), *tokens), file.listen)
+
+
+def serve_coordinator(path: Path) -> None:
+    from homebody.coordinator import Coordinator, api
+
+    file = config.load(path, config.CoordinatorFile)
+    tokens, secret = config.read_tokens(file.token_file), read_secret(file.key_file, create=False)
+    policy = config.read_enclaves(file.enclave_files)
+    with closing(Coordinator(file.database, secret, policy)) as coordinator:
+        _serve(api.create_app(coordinator, *tokens), file.listen)
+
+
+def serve_server(path: Path) -> None:
+    file, settings = load_server(path)
+    from homebody.server import api
+    from homebody.server.remote import RemoteCoordinator, RemoteEnclave
+
+    trust = config.read_json(file.trust_file, Trust, "a trust file")
+    if len(file.coordinators) != len(parties := trust.quorum.coordinators):
+        raise InputError(
+            f"{path}: `coordinators` has {len(file.coordinators)} and the trust file has "
+            f"{len(parties)}. List them all, in the trust file's order."
+        )
+    with ExitStack() as stack:
+        enclave = RemoteEnclave(file.enclave.url, _token(file.enclave), file.enclave.ca_file)
+        coordinators = [
+            RemoteCoordinator(peer.url, _token(peer), party, peer.ca_file)
+            for peer, party in zip(file.coordinators, parties, strict=True)
+        ]
+        for remote in enclave, *coordinators:
+            stack.callback(remote.close)
+        _serve(api.create_app(settings, enclave, coordinators, trust), file.listen)
+
+
+def load_server(path: Path) -> tuple[config.ServerFile, "Settings"]:
+    require_extra("sqlalchemy", "alembic", "fsspec")
+    from homebody.server.api import Settings
+
+    file = config.load(path, config.ServerFile)
+    settings = config.convert(file.settings, Settings, path)
+    if re.search(r"://[^/]*:[^/]*@|[?&]password=", settings.database):
+        raise InputError(
+            f"{path}: `database` holds a password. Keep it in a file, and add ?passfile=FILE."
+        )
+    places = {name: getattr(settings, name) for name in ("database", "blobs")}
+    beside = {
+        name: str(path.absolute().parent / at) for name, at in places.items() if "://" not in at
+    }
+    return file, replace(settings, **beside)
+
+
+@contextmanager
+def accounts(path: Path) -> Iterator["Accounts"]:
+    """The businesses' tokens. The server may be running."""
+    _, settings = load_server(path)
+    from homebody.server.api import open_storage
+
+    with closing(open_storage(settings)) as storage:
+        yield storage.accounts
+
+
+def _serve(app: "FastAPI", listen: config.Listen) -> None:
+    from homebody.web.server import serve
+
+    serve(app, listen.host, listen.port, listen.cert_file, listen.key_file)
+
+
+def _make_token(path: Path) -> None:
+    if not path.exists():
+        read_secret(path, create=True)  # 64 hex digits serve as a token too
+
+
+def _token(peer: config.Peer) -> str:
+    return config.read_tokens(peer.token_file)[0]
