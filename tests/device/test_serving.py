@@ -121,6 +121,20 @@ def test_no_frequency_count_is_lost_under_threads(world, shared):
     assert sorted(counts) == list(range(1, 13))
 
 
+def test_no_inference_is_lost_under_threads(world):
+    code = """
+    def on_request(ctx, params):
+        visits = ctx.facts().get("visits", None)
+        time.sleep(0.02)
+        ctx.infer({"visits": (visits.value if visits else 0) + 1})
+        return ctx.facts()["visits"].value
+    """
+    phone = world.phone(app=world.app(code=code, reads={"facts": {"visits": "To count"}}))
+    with phone.open() as device, ThreadPoolExecutor(4) as pool:
+        counts = [result.value for result in pool.map(device.request, [APP] * 8)]
+    assert sorted(counts) == list(range(1, 9))
+
+
 def test_a_frequency_count_lapses_with_its_ttl(world):
     phone = world.phone(app=world.app(code=COUNTER))
     assert [phone.request(params={"ttl": DAY}) for _ in range(2)] == [1, 2]

@@ -112,6 +112,7 @@ class Answers:
             case calls.AskSeen(items):
                 return self.store.seen(name, items) if self._may_read_events(name) else []
             case calls.AskFacts():
+                self._take_turn(when_writing="fact")
                 return dict(self._facts())
             case calls.AskSignals():
                 return dict(self._signals())
@@ -224,17 +225,23 @@ class Answers:
         return True
 
     def _may_use_store(self, action: str) -> bool:
-        """Callbacks that may write take turns, so that a count is never lost to a race."""
-        if not self._cleared.allows(f"{action} store {self._app.name}"):
-            return False
-        if not self._locked:
-            from filelock import FileLock, Timeout  # slow to import, and many apps keep nothing
+        allowed = self._cleared.allows(f"{action} store {self._app.name}")
+        if allowed:
+            self._take_turn(when_writing="store")
+        return allowed
 
-            lock = FileLock(self._home.folder / f"{digest(self._app.name.encode())[:8].hex()}.lock")
-            try:
-                wait = max(0.0, self._deadline - time.monotonic())
-                self._held.enter_context(lock.acquire(wait, poll_interval=0.002))
-            except Timeout:
-                raise AppFailure("timeout") from None
-            self._locked = True
-        return True
+    def _take_turn(self, when_writing: str) -> None:
+        """Callbacks that may write what they read take turns, so no count is lost to a race."""
+        act = f"write {when_writing} "
+        decisions = self._cleared.decisions
+        if self._locked or not any(d.allowed and d.act.startswith(act) for d in decisions):
+            return
+        from filelock import FileLock, Timeout  # slow to import, and many apps keep nothing
+
+        lock = FileLock(self._home.folder / f"{digest(self._app.name.encode())[:8].hex()}.lock")
+        try:
+            wait = max(0.0, self._deadline - time.monotonic())
+            self._held.enter_context(lock.acquire(wait, poll_interval=0.002))
+        except Timeout:
+            raise AppFailure("timeout") from None
+        self._locked = True
