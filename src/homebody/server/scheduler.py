@@ -180,4 +180,5 @@ class Scheduler:
 
     def _open(self, business: bytes, name: str, version: int) -> tuple[bundle.App, Program]:
         app, payload = bundle.unpack(self._storage.bundles.get(business, name, version))
-        return app, Program(bundle.read_files(app, payload), digest(app.signed).hex())
+        libraries = frozenset(app.head.manifest.libraries)
+        return app, Program(bundle.read_files(app, payload), digest(app.signed).hex(), libraries)
