@@ -9,6 +9,7 @@ import typer
 
 from homebody.cli import (
     demo,
+    dev,
     device,
     doctor,
     explain,
@@ -17,8 +18,10 @@ from homebody.cli import (
     plan,
     recommend,
     run,
+    serve,
     simulate,
     stats,
+    train,
 )
 from homebody.core.errors import HomebodyError, InputError
 
@@ -31,6 +34,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(simulate.simulate)
+app.command()(train.train)
 app.command()(recommend.recommend)
 app.command()(stats.stats)
 app.command()(doctor.doctor)
@@ -40,6 +44,8 @@ app.command()(pack.pack)
 app.command()(plan.plan)
 app.command()(explain.explain)
 app.add_typer(device.app, name="device")
+app.command()(dev.dev)
+app.add_typer(serve.app, name="serve")
 
 
 def main() -> None:

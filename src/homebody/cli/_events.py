@@ -6,12 +6,9 @@ import numpy as np
 
 from homebody.cli._output import remark
 from homebody.core.calls import Event
-from homebody.simulate.columns import DATE, ITEM, TIME, USER, Role, show
+from homebody.simulate.columns import DATE, ITEM, KIND, TIME, USER, show
 from homebody.simulate.files import open_table
 from homebody.simulate.logs import _ids, _times, read_rows
-
-_KINDS = ("kind",), ("event", "eventtype", "eventname", "eventkind"), ("action",), ("type",)
-_KIND = Role("kind", tuple(map(frozenset, _KINDS)))
 
 
 def read(
@@ -25,7 +22,7 @@ def read(
         who, what = roles[0].find(table.columns, table.name), roles[1]
         thing = what.require(table.columns, table.name)
         when = None if time == "" else roles[2].find(table.columns, table.name)
-        kind = next(iter(_KIND.candidates(table.columns)), None)
+        kind = next(iter(KIND.candidates(table.columns)), None)
         dates = [] if when is None else DATE.candidates(table.columns)
         used = [column for column in (who, thing, when, kind) if column is not None]
         table.load([*used, *dates], required=[thing] if who is None else [who, thing])

@@ -1,5 +1,7 @@
 """The one screen that sums up a simulation."""
 
+import itertools
+
 from rich.table import Table
 
 from homebody.cli._output import console, print_json
@@ -28,10 +30,13 @@ def show(result: Result, as_json: bool) -> None:
     )
     out.print(_quality(result))
     out.print("\nWhat the business saw", style="bold")
-    for seen in result.business_saw:
+    for _, group in itertools.groupby(result.business_saw, lambda seen: seen.task):
+        seen, *more = group
+        reports = seen.reports + sum(each.reports for each in more)
+        sums = f"{len(more) + 1:,} sums" if more else "one sum"
         out.print(
-            f"  {seen.task}: {seen.reports:,} encrypted reports of {seen.report_bytes:,} bytes,"
-            f"\n  then one sum of {seen.cells:,} cells, each with noise of σ = {seen.sigma:.3g}"
+            f"  {seen.task}: {reports:,} encrypted reports of {seen.report_bytes:,} bytes,"
+            f"\n  then {sums} of {seen.cells:,} cells, each with noise of σ = {seen.sigma:.3g}"
         )
     out.print("\nBudget spent, at most, by any device", style="bold")
     out.print(f"  ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g} (ρ = {privacy.rho:.4g})")

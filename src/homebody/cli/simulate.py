@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -14,6 +14,10 @@ def simulate(
     items: Annotated[Path | None, Option(metavar="CATALOGUE", help="The public item list.")] = None,
     test: Annotated[Path | None, Option(metavar="LOG", help="Other users, to test on.")] = None,
     encoding: o.Encoding = "utf-8",
+    model: Annotated[
+        Literal["cooccurrence", "softmax"], Option(help="softmax trains by gradient descent.")
+    ] = "cooccurrence",
+    rounds: Annotated[int | None, Option(metavar="N", help="For --model softmax.")] = None,
     epsilon: o.Epsilon = 1.0,
     delta: o.Delta = 1e-6,
     isolation: o.Isolation = "pooled",
@@ -34,6 +38,8 @@ def simulate(
             items=items,
             test=test,
             encoding=encoding,
+            model=model,
+            rounds=rounds,
             epsilon=epsilon,
             delta=delta,
             isolation=isolation,

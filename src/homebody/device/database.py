@@ -20,15 +20,19 @@ VERSION = 1
 _PAGE = 2048
 _DURABLE = "pragma journal_mode = wal; pragma synchronous = full;"
 _SIMULATED = (
-    "pragma synchronous = off; pragma journal_mode = memory; pragma locking_mode = exclusive;"
+    "pragma synchronous = off; pragma journal_mode = {journal}; pragma locking_mode = exclusive;"
     "begin immediate;"
 )
 
 
 class Database:
-    def __init__(self, path: Path, key: bytes, schema: Sequence[str], durable: bool) -> None:
-        """An empty `schema` means that the file must exist already."""
+    def __init__(
+        self, path: Path, key: bytes, schema: Sequence[str], durable: bool, lasting: bool = False
+    ) -> None:
+        """An empty `schema` means that the file must exist already. A file that is `lasting`,
+        though not durable, survives a killed process but not a power cut."""
         self.path, self.durable = path, durable
+        self._journal = "delete" if lasting else "memory"
         self.before_commit = set[Callable[[], None]]()  # add to it only inside a transaction
         self.known: dict[Any, Any] = {}  # for callers to remember rows; a rollback empties it
         self._version_known = 0
@@ -61,7 +65,7 @@ class Database:
             raise self._missing()
         if self.path.stat().st_size % _PAGE:  # cut short, which SQLite overlooks within a page
             raise self.damaged()
-        self._script(_DURABLE if durable else _SIMULATED)
+        self._script(_DURABLE if durable else _SIMULATED.format(journal=self._journal))
         if version == 0:
             with self.transaction():
                 if self.value("pragma user_version") == 0:  # another process may have been first

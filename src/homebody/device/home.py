@@ -6,6 +6,7 @@ has used is never silently replaced by an empty one.
 
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ class Home:
         # absent ledger was lost, and starting a new one would refill every budget.
         used = any(name.endswith(".store") or name in _MARKS for name in os.listdir(folder))  # noqa: PTH208
         schema = () if used else (*ledger.SCHEMA, *registry.SCHEMA, *audit.SCHEMA)
-        self.db = Database(folder / "ledger.db", key, schema, machine.durable)
+        self.db = self._database(folder / "ledger.db", key, schema)
         if used and machine.durable:
             with ExitStack() as on_failure:
                 on_failure.callback(self.db.close)
@@ -61,7 +62,7 @@ class Home:
         key = self.registry.get("key", business) or self._create(business)
         with self._lock:
             if key not in self._open:
-                self._open[key] = Database(self._path(key), key, (), self.machine.durable)
+                self._open[key] = self._database(self._path(key), key, ())
             db = self._open[key]
         return store.Store(db, self.registry.terms(business), self.now())
 
@@ -97,10 +98,13 @@ class Home:
             if (key := self.registry.get("key", business)) is None:
                 key = os.urandom(32)
                 # The file comes before its key, so a key without its file means a loss.
-                self._open[key] = Database(self._path(key), key, store.SCHEMA, self.machine.durable)
+                self._open[key] = self._database(self._path(key), key, store.SCHEMA)
                 self._purged[business] = self.now()
                 self.registry.set("key", business, key)
         return bytes(key)
+
+    def _database(self, path: Path, key: bytes, schema: Sequence[str]) -> Database:
+        return Database(path, key, schema, self.machine.durable, self.machine.lasting)
 
     def _path(self, key: bytes) -> Path:
         return self.folder / f"{digest(key)[:12].hex()}.store"

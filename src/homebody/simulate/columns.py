@@ -107,6 +107,10 @@ TIME = Role(
         _names("day when"),
     ),
 )
+KIND = Role(
+    "kind",
+    tuple(map(_names, ("kind", "event eventtype eventname eventkind", "action", "type"))),
+)
 TITLE = Role(
     "title",
     (

@@ -7,8 +7,11 @@ files that aren't flushed, one shelf of public app files, and an in-memory link 
 import functools
 import itertools
 import os
+import shutil
+import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +31,8 @@ T = TypeVar("T")
 Isolation = Literal["pooled", "strict"]
 
 _CHUNK = 200
+_WORKER = os.urandom(8).hex()  # unlike a process id, never that of a killed worker
+_CHUNK_BYTES = 2**22
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -62,6 +67,10 @@ class Setting:
     seed: bytes
     isolation: Isolation
     terms: dict[str, Any]  # what each owner sets, if the defaults are too tight
+    lasting: bool = False  # whether a killed visit must leave each device as it was, or finished
+
+    def home(self, number: int) -> Path:
+        return self.folder / "devices" / str(number)
 
 
 @dataclass
@@ -75,16 +84,21 @@ class Visit(Generic[T]):
 
     def note_failure(self, error: Exception) -> None:
         self.zero_reports += 1
-        detail = error.detail if isinstance(error, AppFailure) else ""
-        self.first_failure = self.first_failure or f"{error}\n{detail}".strip()
+        self.first_failure = self.first_failure or describe(error)
+
+
+def describe(error: Exception) -> str:
+    return f"{error}\n{error.detail if isinstance(error, AppFailure) else ''}".strip()
 
 
 class Fleet:
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, visits: int = 0) -> None:
         self._setting = setting
         self._workers = loky.cpu_count()
-        self._pool = loky.ProcessPoolExecutor(self._workers, env=_ONE_THREAD)
-        self._visits = 0
+        self._pool = loky.ProcessPoolExecutor(
+            self._workers, initializer=_end_with, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
+        self._visits = visits
 
     def visit(
         self,
@@ -93,12 +107,14 @@ class Fleet:
         bundle: bytes,
         now: float,
         last: bool = False,
+        result_bytes: int = 1,
     ) -> Iterator[Visit[T]]:
         """Run `errand` on each person's device, in order. A new device installs `bundle` and
         records its person's events first. After its `last` visit a device is deleted."""
         self._visits += 1
         trip = _Trip(self._setting, errand, bundle, now, last, self._visits)
-        size = max(1, min(_CHUNK, len(people) // (4 * self._workers)))
+        most = min(_CHUNK, _CHUNK_BYTES // result_bytes)
+        size = max(1, min(most, len(people) // (4 * self._workers)))
         waiting, running = iter(people), deque[Future[Visit[T]]]()
         while chunk := list(itertools.islice(waiting, size)):
             running.append(self._pool.submit(trip.make, chunk))
@@ -106,6 +122,11 @@ class Fleet:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+    def retire(self, numbers: Iterable[int]) -> None:
+        """Delete these people's devices."""
+        for number in numbers:
+            shutil.rmtree(self._setting.home(number), ignore_errors=True)
 
     def close(self) -> None:
         self._pool.shutdown(kill_workers=True)
@@ -131,18 +152,19 @@ class _Trip(Generic[T]):
                 app_seed=lambda seeds=seeds: int.from_bytes(next(seeds)[:4]),  # type: ignore[misc]
                 on_zero_report=visit.note_failure,
                 noise_key=seeds.__next__,
+                lasting=self.setting.lasting,
             )
             visit.results.append(self._call_on(person, machine))
         visit.enforced = sandbox.enforced
         return visit
 
     def _call_on(self, person: Person, machine: Machine) -> T:
-        home = self.setting.folder / "devices" / str(person.number)
+        home = final = self.setting.home(person.number)
         key = digest(self.setting.secret + b"%d" % person.number)
         new = not home.exists()
-        if new and self.last:  # making and removing a folder costs as much as a store does
-            home = home.with_name(f"passing-{os.getpid()}")
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if new:  # it gets its name once it is whole, and never if this visit is its last
+            home = home.with_name(f"passing-{_WORKER}")
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with Device(Home(home, key, machine)) as device:
             if new:
                 if self.setting.terms:
@@ -152,7 +174,21 @@ class _Trip(Generic[T]):
         if self.last:
             for path in home.iterdir():
                 path.unlink()
+        elif new:
+            home.rename(final)
         return result
+
+
+def _end_with(parent: int) -> None:
+    """A killed run must leave no worker behind, to visit devices beside the run that resumes it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 @functools.cache

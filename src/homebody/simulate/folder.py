@@ -23,10 +23,18 @@ def check_writable(folder: Path) -> None:
 
 
 def save(folder: Path, result: Mapping[str, object], files: Mapping[str, bytes]) -> None:
-    summary = msgspec.json.format(msgspec.json.encode({"format": _FORMAT, **result})) + b"\n"
+    write(folder, {**files, RESULT: as_json({"format": _FORMAT, **result})})
+
+
+def as_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def write(folder: Path, files: Mapping[str, bytes]) -> None:
+    """In order, and each whole or not at all."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, data in {**files, RESULT: summary}.items():
+        for name, data in files.items():
             draft = folder / f".{name}.new"
             draft.write_bytes(data)
             draft.replace(folder / name)

@@ -35,6 +35,9 @@ class Users:
             events = [Event(name, time=time) for name, time in zip(names, times, strict=True)]
             yield Person(self.base + user, events)
 
+    def some(self, places: NDArray[np.int64]) -> "Users":
+        return Users(self.log, self.chosen[places], self.base)
+
     def indexed(self, index: dict[str, int]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
         """Offsets and items, as places in `index`. Items outside it are left out."""
         log = self.log

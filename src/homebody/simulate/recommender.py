@@ -4,11 +4,14 @@ import time as clock
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 
+from homebody.apps import softmax
 from homebody.apps.recommender import training
 from homebody.apps.recommender.task import graph
 from homebody.core import budget, bundle
 from homebody.core.errors import InputError
+from homebody.core.graph import Graph
 from homebody.core.manifest import Manifest, Reads
 from homebody.device.device import Device
 from homebody.simulate import folder, population
@@ -17,7 +20,10 @@ from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Log, read_catalogue, read_log
 from homebody.simulate.people import Users, hold_out
 from homebody.simulate.result import Privacy, Protection, Result
+from homebody.simulate.training_rounds import Training
 from homebody.simulate.world import Progress, World, ask
+
+Model = Literal["cooccurrence", "softmax"]
 
 _APP, _TASK = "recommender", "learn"
 _DEMO_USERS, _DEMO_ITEMS = 12_000, 300
@@ -31,8 +37,16 @@ class Options:
     seed: int | None = None
     out: Path | None = None
     progress: Progress | None = None
+    model: Model = "cooccurrence"
+    rounds: int | None = None
 
     def __post_init__(self) -> None:
+        if self.model not in ("cooccurrence", "softmax"):
+            raise InputError(f"model must be cooccurrence or softmax, not {self.model!r}.")
+        if self.rounds is not None and self.model != "softmax":
+            raise InputError("The co-occurrence model sets its own rounds. Add --model softmax.")
+        if self.rounds is not None and self.rounds < 1:
+            raise InputError(f"rounds must be at least 1, not {self.rounds}.")
         budget.rho_for(self.epsilon, self.delta)
         if self.seed is not None and self.seed < 0:
             raise InputError(f"The seed must be 0 or more, not {self.seed}.")
@@ -49,6 +63,8 @@ def simulate(
     items: str | Path | None = None,
     test: str | Path | None = None,
     encoding: str = "utf-8",
+    model: Model = "cooccurrence",
+    rounds: int | None = None,
     epsilon: float = 1.0,
     delta: float = 1e-6,
     isolation: Isolation = "pooled",
@@ -62,7 +78,8 @@ def simulate(
     the devices done and their total.
     """
     started = clock.monotonic()
-    options = Options(epsilon, delta, isolation, seed, None if out is None else Path(out), progress)
+    out = None if out is None else Path(out)
+    options = Options(epsilon, delta, isolation, seed, out, progress, model, rounds)
     events = read_log(log, user=user, item=item, time=time, encoding=encoding)
     warnings, notes = list(events.warnings), []
     if test is None:
@@ -104,7 +121,10 @@ def _run(
 ) -> Result:
     rho = budget.rho_for(options.epsilon, options.delta)
     with World(rho, options.isolation, options.seed, options.progress) as world:
-        model, advice = _train(world, train, catalogue, rho)
+        if options.model == "softmax":
+            model, advice = _train_softmax(world, train, catalogue, options), list[str]()
+        else:
+            model, advice = _train(world, train, catalogue, rho)
         quality = evaluate(world, _APP, train, test, catalogue)
     if quality.private.at10 is None:
         advice.append("No test user has two distinct items, so quality could not be measured.")
@@ -135,17 +155,27 @@ def _train(world: World, users: Users, catalogue: list[str], rho: float) -> tupl
         plan = training.plan(len(users), len(catalogue), rho)
     except ValueError as error:
         raise InputError(str(error)) from None
-    reads = Reads(events="To rank items for you, and to learn privately which go together")
-    tasks = {_TASK: graph(plan).build()}
-    manifest = Manifest(
-        _APP, 1, reads=reads, callbacks=("on_request",), seconds=5, fallback=b"[]", tasks=tasks
-    )
     code = files("homebody.apps.recommender").joinpath("app.py").read_bytes()
-    content = training.catalogue_content(catalogue)
-    world.publish(manifest, {"app.py": code} | {f"content/{n}": d for n, d in content.items()})
+    _publish(world, graph(plan).build(), code, training.catalogue_content(catalogue))
     run = world.start(_TASK)
     warnings = world.repeat(run, 0, users)["warnings"]
     return world.publish_content(run, 0), plan.warnings + warnings
+
+
+def _train_softmax(world: World, users: Users, catalogue: list[str], options: Options) -> bytes:
+    task = softmax.graph(catalogue, len(users), options.epsilon, options.delta, options.rounds)
+    code = b"from homebody.apps.softmax import on_request\n"
+    _publish(world, task.build(), code, softmax.catalogue_content(catalogue))
+    return Training(world, _TASK, {}, options.delta).finish(users)
+
+
+def _publish(world: World, task: Graph, code: bytes, content: dict[str, bytes]) -> None:
+    reads = Reads(events="To rank items for you, and to learn privately which go together")
+    tasks = {_TASK: task}
+    manifest = Manifest(
+        _APP, 1, reads=reads, callbacks=("on_request",), seconds=5, fallback=b"[]", tasks=tasks
+    )
+    world.publish(manifest, {"app.py": code} | {f"content/{n}": d for n, d in content.items()})
 
 
 def _overlap(train: Log, test: Log) -> list[str]:

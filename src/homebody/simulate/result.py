@@ -66,3 +66,34 @@ class Result(Record, frozen=True):
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         return dict(msgspec.to_builtins(self))
+
+
+class Version(Record, frozen=True):
+    """The model after a round, and the most that any device had paid for it."""
+
+    round: int
+    reports: int
+    epsilon: float
+    rho: float
+    metrics: dict[str, float | None]  # None in place of NaN or an infinity
+    file: str | None  # inside the run's folder
+
+
+class Trained(Record, frozen=True):
+    app: str
+    task: str
+    devices: int
+    events: int
+    rounds: int
+    reports: int
+    zero_reports: int
+    seconds: float
+    warnings: list[str]
+    privacy: Privacy
+    protection: Protection
+    curve: list[Version]
+    inputs: dict[str, str]  # what a resumed run must have too
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        return dict(msgspec.to_builtins(self))

@@ -2,14 +2,16 @@
 
 import itertools
 import os
+import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -28,6 +30,7 @@ from homebody.sandbox import AppFailure, Program, Sandbox
 from homebody.server import Server
 from homebody.server.tasks import TaskRun, Waiting
 from homebody.simulate.fleet import Fleet, Isolation, People, Person, Setting
+from homebody.simulate.lasting import Notebook, Receipted
 from homebody.simulate.result import Protection, Seen
 
 T = TypeVar("T")
@@ -39,12 +42,12 @@ _DAY = 86_400
 class _UnsafeSeededEnclave(Enclave):
     """Draws its noise from a known seed, so anyone with the seed can subtract it."""
 
-    def __init__(self, platform: Attester, seed: bytes) -> None:
+    def __init__(self, platform: Attester, seed: bytes, place: Callable[[], int]) -> None:
         super().__init__(platform)
-        self._seed, self._order = seed, dict[bytes, int]()
+        self._seed, self._place, self._order = seed, place, dict[bytes, int]()
 
     def _noise_key(self, secret: bytes, request: rounds.ShareRequest) -> bytes:
-        place = self._order.setdefault(request.round_id, len(self._order))
+        place = self._order.setdefault(request.round_id, self._place())
         return derive(self._seed, "noise", b"%d" % place)
 
 
@@ -85,6 +88,17 @@ class _Link:
         self.uploads.append(report)
 
 
+class _Tally(msgspec.Struct):
+    """What the finished rounds came to."""
+
+    seen: dict[bytes, Seen] = {}  # by round id
+    seals: set[str] = set()
+    most_spent: int = 0
+    zero_reports: int = 0
+    first_failure: str = ""
+    enforced: bool = True
+
+
 class World:
     def __init__(
         self,
@@ -93,37 +107,67 @@ class World:
         seed: int | None,
         progress: Progress | None,
         delta: float = 0.0,
+        lasting: Notebook | None = None,
     ) -> None:
         """Devices allow the larger of their default caps and what is asked: `rho`, and the `delta`
-        that discovering keys spends."""
+        that discovering keys spends. A `lasting` world lives in the notebook's folder, and goes on
+        from what it finds there."""
         if isolation not in ("pooled", "strict"):
             raise InputError(f"isolation must be pooled or strict, not {isolation!r}.")
-        self.warnings: list[str] = []
-        self.seen: list[Seen] = []
-        self.most_spent = 0
-        self.now = int(time.time())
-        self._isolation, self._seeded, self._enforced = isolation, seed is not None, True
+        self._warnings: list[str] = []
+        self._lasting = lasting
+        self._pages: MutableMapping[str, bytes] = {} if lasting is None else lasting
+        self._tally = msgspec.msgpack.decode(self._pages.get("tally", b"\x80"), type=_Tally)
+        self._keys = self._pages.setdefault("keys", os.urandom(32))
+        self.now = int(self._pages.setdefault("began", b"%d" % time.time()))
+        self._isolation, self._seeded = isolation, seed is not None
         self._progress = progress or (lambda *_: None)
-        self._business = Signer(os.urandom(32))
+        self._business = Signer(self._key("business"))
         self._first = self._newest = b""
-        secret = os.urandom(32) if seed is None else digest(b"%d" % seed)
+        self.seed = secret = self._key("seed") if seed is None else digest(b"%d" % seed)
         self._seeds = (
             int.from_bytes(derive(secret, "server", b"%d" % n)[:4]) for n in itertools.count()
         )
-        self._seals: set[str] = set()
         with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="homebody-")))
+            if lasting is None:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="homebody-")))
+            else:
+                folder = lasting.folder
             self._sandbox = stack.enter_context(Sandbox(RUNTIME, "pooled", allow_unconfined=True))
             self._start_parties(stack, folder, secret)
-            setting = Setting(folder, os.urandom(32), secret, isolation, self._terms(rho, delta))
-            self._fleet = stack.enter_context(closing(Fleet(setting)))
+            terms, lasts = self._terms(rho, delta), lasting is not None
+            setting = Setting(folder, self._key("devices"), secret, isolation, terms, lasts)
+            self._fleet = stack.enter_context(closing(Fleet(setting, len(self.seen))))
             self._stack = stack.pop_all()
 
+    @property
+    def seen(self) -> list[Seen]:
+        return list(self._tally.seen.values())
+
+    @property
+    def most_spent(self) -> int:
+        return self._tally.most_spent
+
+    @property
+    def zero_reports(self) -> int:
+        return self._tally.zero_reports
+
+    @property
+    def warnings(self) -> list[str]:
+        zeros, first = self.zero_reports, self._tally.first_failure
+        failed = f"{zeros:,} devices sent zeros, as the app failed. First: {first}"
+        return self._warnings + [failed] * bool(zeros)
+
+    def _key(self, party: str) -> bytes:
+        return derive(self._keys, party)
+
     def _start_parties(self, stack: ExitStack, folder: Path, seed: bytes) -> None:
-        platform = SimulatedPlatform(os.urandom(32))
-        enclave = _UnsafeSeededEnclave(platform, seed) if self._seeded else Enclave(platform)
+        platform = SimulatedPlatform(self._key("platform"))
+        enclave = Enclave(platform)
+        if self._seeded:
+            enclave = _UnsafeSeededEnclave(platform, seed, lambda: len(self._tally.seen))
         keepers = [
-            stack.enter_context(closing(Coordinator(path, os.urandom(32), platform.policy())))
+            stack.enter_context(closing(Coordinator(path, self._key(path.stem), platform.policy())))
             for path in (folder / "coordinator-1.db", folder / "coordinator-2.db")
         ]
         quorum = rounds.Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
@@ -136,12 +180,12 @@ class World:
         needed = {"instance": rho, "business": rho, "delta": delta}
         raised = {cap: amount for cap, amount in needed.items() if amount > getattr(default, cap)}
         if "instance" in raised:
-            self.warnings.append(
+            self._warnings.append(
                 f"Real devices would refuse this budget: it needs ρ = {rho:.3g}, and their default "
                 f"cap is ρ = {default.instance:g} for one model."
             )
         if "delta" in raised:
-            self.warnings.append(
+            self._warnings.append(
                 f"Real devices spend at most δ = {default.delta:g} on finding keys."
             )
         return {"caps": raised} if raised else {}
@@ -150,9 +194,16 @@ class World:
         """Sign the files as the app's next version, and return the bundle."""
         version = self._app.version + 1 if self._newest else manifest.version
         data = bundle.pack(replace(manifest, version=version), files, self._business)
-        self._server.publish(data)
+        if self._server.bundle(self._business.public, manifest.name, version) is None:
+            self._server.publish(data)
         self.distribute(data)
         return data
+
+    def catch_up(self) -> None:
+        """Distribute what a lasting world had published before it was stopped."""
+        app = self._app
+        if newer := self._server.bundle(app.business, app.name, app.version):
+            self.distribute(newer)
 
     def distribute(self, data: bytes) -> None:
         """Make this the bundle that devices get."""
@@ -168,7 +219,8 @@ class World:
     def start(self, task: str, notebook: MutableMapping[str, bytes] | None = None) -> TaskRun:
         """A run of one of the published app's tasks. Drive it with `repeat`."""
         graph = self._app.head.manifest.tasks[task]
-        program = Program(self._files, digest(self._app.signed).hex())
+        libraries = frozenset(self._app.head.manifest.libraries)
+        program = Program(self._files, digest(self._app.signed).hex(), libraries)
         pages = {} if notebook is None else notebook
         return TaskRun(task, graph, program, self._sandbox, pages, self._seeds.__next__)
 
@@ -186,8 +238,11 @@ class World:
                 run.accept(
                     number, waiting.exit.name, self._round(run, number, waiting, people, gone)
                 )
-        self._enforced &= self._sandbox.enforced
+        self._tally.enforced &= self._sandbox.enforced
         return {name: values.decode(value) for name, value in run.results(number).items()}
+
+    def retire(self, numbers: Iterable[int]) -> None:
+        self._fleet.retire(numbers)
 
     def publish_content(self, run: TaskRun, number: int) -> bytes:
         """Add what the repeat has published to the app, and return the newest bundle."""
@@ -211,38 +266,57 @@ class World:
             ),
         )
         round_id = self._server.start(descriptor, waiting.public)
-        for results in self.visit(f"Round {len(self.seen) + 1}", people, self.mirror(), last):
-            self._server.upload(round_id, *(report for sent, _ in results for report in sent))
-            self.most_spent = max(self.most_spent, *(spent for _, spent in results))
+        tally = self._tally
+        if round_id not in tally.seen:
+            self._collect(round_id, descriptor.report_size, people, last)
         released = self._server.released(round_id)
-        self._seals.add(exit_.seal)
         sizes = descriptor.report_size, released.values.size
-        self.seen.append(Seen(exit_.name, released.reports, *sizes, float(np.max(released.sigma))))
+        sigma = float(np.max(released.sigma))
+        tally.seen[round_id] = Seen(exit_.name, released.reports, *sizes, sigma)
+        tally.seals.add(exit_.seal)
+        self._pages["tally"] = msgspec.msgpack.encode(tally)
+        if self._lasting is not None:
+            shutil.rmtree(self._lasting.folder / "receipts", ignore_errors=True)
         return released
 
+    def _collect(self, round_id: bytes, size: int, people: People, last: bool) -> None:
+        mirror, tally = self.mirror(), self._tally
+        errand: Callable[[Device, Person], tuple[list[bytes], int]] = mirror
+        if self._lasting is not None:
+            # A device that was deleted before its round ended would come back new, and pay again.
+            errand, last = Receipted(mirror, self._lasting.folder / "receipts"), False
+        for results in self.visit(f"Round {len(tally.seen) + 1}", people, errand, last, size):
+            if mirror.open_rounds:  # else it was closed, with all of these, just before a kill
+                self._server.upload(round_id, *(report for sent, _ in results for report in sent))
+            tally.most_spent = max(tally.most_spent, *(spent for _, spent in results))
+
     def visit(
-        self, stage: str, people: People, errand: Callable[[Device, Person], T], last: bool
+        self,
+        stage: str,
+        people: People,
+        errand: Callable[[Device, Person], T],
+        last: bool,
+        result_bytes: int = 1,
     ) -> Iterator[Sequence[T]]:
-        done, zeros, first = 0, 0, ""
+        done, tally = 0, self._tally
         self._progress(stage, done, len(people))
         with _showing_failures():
-            for visit in self._fleet.visit(people, errand, self._first, self.now, last):
-                done, zeros = done + len(visit.results), zeros + visit.zero_reports
-                first, self._enforced = (
-                    first or visit.first_failure,
-                    self._enforced & visit.enforced,
-                )
+            for visit in self._fleet.visit(
+                people, errand, self._first, self.now, last, result_bytes
+            ):
+                done += len(visit.results)
+                tally.zero_reports += visit.zero_reports
+                tally.first_failure = tally.first_failure or visit.first_failure
+                tally.enforced &= visit.enforced
                 self._progress(stage, done, len(people))
                 yield visit.results
-        if zeros:
-            self.warnings.append(f"{zeros:,} devices sent zeros, as the app failed. First: {first}")
 
     def protection(self) -> Protection:
         return Protection(
-            sandbox="enforced" if self._enforced else "off",
+            sandbox="enforced" if self._tally.enforced else "off",
             isolation=self._isolation,
-            seal=" and ".join(sorted(self._seals)) or "enclave",
-            attestation="none" if self._seals == {"local"} else "simulated",
+            seal=" and ".join(sorted(self._tally.seals)) or "enclave",
+            attestation="none" if self._tally.seals == {"local"} else "simulated",
             noise="seeded" if self._seeded else "secret",
         )
 

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from homebody.cli import _options as o
+
+
+def train(
+    app: Annotated[Path, Argument(metavar="APP", help="The app's folder.")],
+    log: o.Log,
+    task: Annotated[str | None, Option(metavar="NAME", help="If the app has several.")] = None,
+    user: o.User = None,
+    item: o.Item = None,
+    time: o.Time = None,
+    encoding: o.Encoding = "utf-8",
+    epsilon: Annotated[float | None, Option(help="A budget in place of the app's own.")] = None,
+    delta: o.Delta = 1e-6,
+    raise_caps: Annotated[
+        bool, Option("--raise-caps", help="Simulate owners who allow more than the default caps.")
+    ] = False,
+    dropout: Annotated[float, Option(help="The chance that a device misses its turn.")] = 0.0,
+    isolation: o.Isolation = "pooled",
+    seed: o.Seed = None,
+    out: o.Out = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    json: o.Json = False,
+) -> None:
+    """Train your own app's model on a log, with a device for each user."""
+    from homebody.cli import _curve, _output
+    from homebody.simulate import train
+
+    with _output.progress() as progress:
+        result = train(
+            app,
+            log,
+            task=task,
+            user=user,
+            item=item,
+            time=time,
+            encoding=encoding,
+            epsilon=epsilon,
+            delta=delta,
+            raise_caps=raise_caps,
+            dropout=dropout,
+            isolation=isolation,
+            seed=seed,
+            out=out,
+            resume=resume,
+            progress=lambda _, done, total: progress("This round's devices", done, total),
+            on_round=_curve.announce,
+        )
+    _curve.show(result, out, json)

@@ -1,0 +1,61 @@
+"""A training run's folder: it holds the world until the run ends, and then the result."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from homebody.core.errors import InputError
+from homebody.simulate import folder
+from homebody.simulate.lasting import Notebook
+from homebody.simulate.result import Trained
+from homebody.simulate.training_rounds import MODELS
+
+UNFINISHED = "unfinished-run"
+_DISCARDED = ".finished-run"
+
+
+def finished(out: Path, inputs: dict[str, str]) -> Trained | None:
+    """The result, if the run to resume had got that far."""
+    if (out / UNFINISHED).exists() or not (out / folder.RESULT).exists():
+        return None
+    try:
+        saved = msgspec.json.decode((out / folder.RESULT).read_bytes(), type=dict[str, object])
+        result = msgspec.convert({k: v for k, v in saved.items() if k != "format"}, Trained)
+    except msgspec.DecodeError:
+        raise InputError(
+            f"{out} holds no training run to resume. Name another folder, or leave out --resume."
+        ) from None
+    _check_same(out, result.inputs, inputs)
+    shutil.rmtree(out / _DISCARDED, ignore_errors=True)
+    return result
+
+
+@contextmanager
+def running(out: Path, inputs: dict[str, str], resume: bool) -> Iterator[Notebook]:
+    """The run's notebook. Its world is deleted if the block ends well, and otherwise kept."""
+    with closing(Notebook(out / UNFINISHED)) as notebook:
+        if "inputs" not in notebook:
+            earlier = (out / MODELS).glob("round-[0-9]*.*")
+            for path in (out / folder.RESULT, out / folder.BUNDLE, *earlier):
+                path.unlink(missing_ok=True)
+            notebook["inputs"] = msgspec.json.encode(inputs)
+        elif not resume:
+            raise InputError(
+                f"{out} holds an unfinished run. Go on with --resume, or delete {notebook.folder}."
+            )
+        _check_same(out, msgspec.json.decode(notebook["inputs"]), inputs)
+        yield notebook
+    shutil.rmtree(out / _DISCARDED, ignore_errors=True)
+    # Renamed first, as half a world must never be resumed.
+    shutil.rmtree(notebook.folder.rename(out / _DISCARDED))
+
+
+def _check_same(out: Path, before: dict[str, str], now: dict[str, str]) -> None:
+    if changed := [name for name in now if before.get(name) != now[name]]:
+        raise InputError(
+            f"The run in {out} had another {' and '.join(changed)}. "
+            "Resume it with the same inputs, or start anew in another --out folder."
+        )

@@ -1,0 +1,82 @@
+"""Reads a log for a business's own app, which may want any of its columns."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from homebody.core.calls import Event
+from homebody.simulate.columns import DATE, ITEM, KIND, TIME, USER
+from homebody.simulate.files import open_table
+from homebody.simulate.fleet import Person
+from homebody.simulate.logs import Rows, _ids, _order, _times, read_rows
+from homebody.simulate.tables import Table
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some users' rows as events, oldest first. Each event's `data` has every column."""
+
+    rows: Rows
+    items: list[str]  # these three have an entry for each row
+    kinds: list[str]
+    times: list[float | None]
+    chosen: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def __iter__(self) -> Iterator[Person]:
+        for user in self.chosen.tolist():
+            events = map(self._event, range(*self.rows.offsets[user : user + 2]))
+            yield Person(user, sorted(events, key=lambda event: event.time or 0))
+
+    def some(self, places: NDArray[np.int64]) -> "Examples":
+        return replace(self, chosen=self.chosen[places])
+
+    def digest(self) -> str:
+        whole = hashlib.sha256()
+        for person in self:
+            whole.update(repr(person).encode())
+        return whole.hexdigest()
+
+    def _event(self, at: int) -> Event:
+        data = dict(zip(self.rows.columns, self.rows.rows[at], strict=True))
+        return Event(self.items[at], self.kinds[at] or "view", self.times[at], data)
+
+
+def read_examples(
+    path: str | Path, user: str | None, item: str | None, time: str | None, encoding: str
+) -> Examples:
+    """Only the user's column is required."""
+    rows = read_rows(path, user=user, encoding=encoding)
+    roles = USER.called(user), ITEM.called(item), TIME.called(time)
+    with open_table(path, encoding, roles) as table:
+        who = roles[0].require(table.columns, table.name)
+        thing = None if item == "" else roles[1].find(table.columns, table.name)
+        when = None if time == "" else roles[2].find(table.columns, table.name)
+        kind = next(iter(KIND.candidates(table.columns)), None)
+        named = [i for i, name in enumerate(table.columns) if name]
+        table.load(named, required=[who])  # as `read_rows` did, so that the rows line up
+        user_of = _ids(table, who)[1]
+        (items, item_of), (kinds, kind_of) = _labels(table, thing), _labels(table, kind)
+        dates = DATE.candidates(table.columns)
+        times = None if when is None else _times(table, when, dates, user_of)
+    order = _order(user_of, None)
+    return Examples(
+        replace(rows, warnings=list(dict.fromkeys(rows.warnings + table.warnings))),
+        [items[index] for index in item_of[order].tolist()],
+        [kinds[index] for index in kind_of[order].tolist()],
+        [None] * len(order) if times is None else times[order].tolist(),
+        np.arange(len(rows.users)),
+    )
+
+
+def _labels(table: Table, column: int | None) -> tuple[list[str], NDArray[np.int32]]:
+    """An empty cell is "", as is every row's if there is no such column."""
+    if column is None or table.one(f"SELECT count(*) FROM cells WHERE c{column} IS NULL"):
+        return table.distinct("''" if column is None else f"coalesce(c{column}, '')")
+    return _ids(table, column)

@@ -1,0 +1,87 @@
+"""Settles which task a run trains and what it costs, before any device is made."""
+
+import math
+
+from msgspec.structs import replace
+
+from homebody.core import budget, checker, noise
+from homebody.core.bounding import Layout
+from homebody.core.errors import InputError, Refused
+from homebody.core.graph import Graph, Noise, Sum
+from homebody.core.manifest import Manifest
+from homebody.device.controls import Caps
+
+_HIGHEST_CAP = 1e6  # that an owner can set
+
+
+def choose_task(manifest: Manifest, name: str | None) -> str:
+    tasks = {
+        task: graph
+        for task, graph in manifest.tasks.items()
+        if any(not exit_.to_host for exit_ in checker.check(graph).exits.values())
+    }
+    if not tasks:
+        raise InputError(f"{manifest.name} has no task that learns. Declare one in app.toml.")
+    trains = [task for task, graph in tasks.items() if graph.purpose == "train"] or list(tasks)
+    if name is None and len(trains) == 1:
+        return trains[0]
+    if name is None or name not in tasks:
+        fault = "has several tasks" if name is None else f"has no task {name!r} to train"
+        raise InputError(f"{manifest.name} {fault}. Choose with --task: {', '.join(tasks)}.")
+    return name
+
+
+def with_budget(graph: Graph, epsilon: float, delta: float) -> Graph:
+    """The graph with the least noise that (ε, δ) pays for. Each noise step keeps its share."""
+    checked, steps = checker.check(graph), {step.name: step for step in graph.steps}
+    units = budget.to_units(budget.rho_for(epsilon, delta))
+    for name, exit_ in checked.exits.items():
+        if not isinstance(step := steps[name], Noise):
+            raise InputError(f"Step '{name}' has local noise, with its own ε. Leave out --epsilon.")
+        if (share := units * exit_.cost // checked.cost) < 1:
+            raise _too_small(epsilon)
+        total = steps[step.input]
+        assert isinstance(total, Sum)  # the checker accepted it
+        layout = total.layout
+        sigma = budget.sigma_for(layout.bound, share, step.band)
+        if sigma > noise.MAX_SIGMA and isinstance(layout, Layout):  # coarser steps need a smaller σ
+            layout = replace(layout, bound=max(1, layout.bound * noise.MAX_SIGMA // sigma))
+            steps[total.name] = replace(total, layout=layout)
+            sigma = budget.sigma_for(layout.bound, share, step.band)
+        steps[name] = replace(step, sigma=sigma)
+    try:
+        return checker.check(replace(graph, steps=tuple(steps.values()))).graph
+    except Refused:
+        raise _too_small(epsilon) from None
+
+
+def needs(graph: Graph) -> tuple[float, float]:
+    """The ρ, and the δ for discovering keys, that a device's caps must allow."""
+    checked = checker.check(graph)
+    deltas = graph.joins * sum(budget.to_units(exit_.delta) for exit_ in checked.exits.values())
+    if (rho := budget.to_rho(checked.cost)) >= _HIGHEST_CAP:
+        raise InputError(f"No device's cap can pay for ρ = {rho:.4g}. Use a smaller --epsilon.")
+    if budget.to_units(rho) < checked.cost:  # a large one is rounded to the nearest float
+        rho = math.nextafter(rho, math.inf)
+    return rho, budget.to_rho(deltas)
+
+
+def check_affordable(graph: Graph, delta: float) -> None:
+    caps, (rho, keys) = Caps(), needs(graph)
+    cap = min(caps.instance, caps.business)
+    if rho > cap:
+        raise InputError(
+            f"Devices can't pay for this plan: {graph.joins:,} × ρ = {rho / graph.joins:.4g} a "
+            f"round makes ρ = {rho:.4g} (ε = {budget.epsilon_for(rho, delta):.3g}), and their "
+            f"default cap is ρ = {cap:g} (ε = {budget.epsilon_for(cap, delta):.3g}) for one model. "
+            "Use a smaller --epsilon, or --raise-caps to simulate owners who allow more."
+        )
+    if keys > caps.delta:
+        raise InputError(
+            f"Devices can't pay for this plan: finding keys spends δ = {keys:g}, and their default "
+            f"cap is {caps.delta:g}. Use a smaller delta in the task, or --raise-caps."
+        )
+
+
+def _too_small(epsilon: float) -> InputError:
+    return InputError(f"ε = {epsilon:g} is too small for this task's rounds. Use a larger one.")

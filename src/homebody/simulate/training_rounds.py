@@ -1,0 +1,116 @@
+"""Runs a repeating task over cohorts that take turns."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from homebody.core import budget, checker
+from homebody.core.graph import Graph
+from homebody.core.keys import derive
+from homebody.server.tasks import TaskRun
+from homebody.simulate import folder
+from homebody.simulate.fleet import People
+from homebody.simulate.result import Version
+from homebody.simulate.world import World
+
+MODELS = "models"
+_HOUR = 3600  # between rounds, so that a device's daily quotas renew as they would in life
+
+
+class Population(People, Protocol):
+    def some(self, places: NDArray[np.int64]) -> People: ...
+
+
+def cohort_count(graph: Graph) -> int:
+    """So many that none joins more often than the graph allows, or closer than its band."""
+    bands = (len(exit_.band) for exit_ in checker.check(graph).exits.values())
+    return max(math.ceil(graph.repeats / graph.joins), *bands, 1)
+
+
+@dataclasses.dataclass
+class Training:
+    """A run of the published app's task. With a notebook that lasts, it goes on where it was."""
+
+    world: World
+    task: str
+    notebook: MutableMapping[str, bytes]
+    delta: float
+    dropout: float = 0.0
+    out: Path | None = None
+    on_round: Callable[[Version, int], None] | None = None
+
+    def __post_init__(self) -> None:
+        self._run = self.world.start(self.task, self.notebook)
+        self.world.catch_up()
+        self._began = self.world.now
+        self.curve = msgspec.json.decode(self.notebook.get("curve", b"[]"), type=list[Version])
+
+    def finish(self, people: Population) -> bytes:
+        """Run the remaining rounds, and return the signed app with what the last published."""
+        graph, world = self._run.graph, self.world
+        count = cohort_count(graph)
+        cohorts = np.array_split(self._random("cohorts").permutation(len(people)), count)
+        for number in range(len(self.curve), graph.repeats):
+            cohort = np.sort(cohorts[number % count])
+            present = cohort[self._random("dropout", number).random(len(cohort)) >= self.dropout]
+            last, world.now = number + count >= graph.repeats, self._began + number * _HOUR
+            results = world.repeat(self._seeded(number), number, people.some(present), last)
+            self._record(number, results)
+            self._forget(number)
+            if last:
+                world.retire(person.number for person in people.some(cohort))
+        return world.publish_content(self._run, graph.repeats - 1)
+
+    def _random(self, use: str, *place: int) -> np.random.Generator:
+        return np.random.default_rng([*derive(self.world.seed, use), *place])
+
+    def _seeded(self, number: int) -> TaskRun:
+        """Each step's seed follows from its place, so that resuming changes none."""
+
+        def seed() -> int:
+            done = sum(page.startswith(f"{number}.") for page in self.notebook)
+            return int(self._random("server", number, done).integers(2**32))
+
+        return dataclasses.replace(self._run, seed=seed)
+
+    def _record(self, number: int, results: dict[str, Any]) -> None:
+        rho, weights = budget.to_rho(self.world.most_spent), results.get("weights")
+        name = f"round-{number + 1:04}"
+        saved = self.out is not None and isinstance(weights, bytes)
+        version = Version(
+            round=number + 1,
+            reports=sum(s.reports for s in self.world.seen) - sum(v.reports for v in self.curve),
+            epsilon=budget.epsilon_for(rho, self.delta),
+            rho=rho,
+            metrics=dict(_numbers(results.get("metrics"))),
+            file=f"{MODELS}/{name}.safetensors" if saved else None,
+        )
+        if self.out is not None and isinstance(weights, bytes):
+            cost = folder.as_json(msgspec.to_builtins(version) | {"delta": self.delta})
+            folder.write(self.out / MODELS, {f"{name}.json": cost, f"{name}.safetensors": weights})
+        self.curve.append(version)
+        self.notebook["curve"] = msgspec.json.encode(self.curve)
+        if self.on_round:
+            self.on_round(version, self._run.graph.repeats)
+
+    def _forget(self, number: int) -> None:
+        """Earlier outputs go too, as they are saved: each may be as large as the model."""
+        self._run.forget(number)
+        exits = checker.check(self._run.graph).exits
+        for step in self._run.graph.steps:
+            age = len(exits[step.name].band) if step.name in exits else 1
+            with suppress(KeyError):
+                del self.notebook[f"{number - age}.{step.name}"]
+
+
+def _numbers(metrics: object) -> Iterator[tuple[str, float | None]]:
+    for name, value in metrics.items() if isinstance(metrics, dict) else ():
+        if isinstance(value, int | float):
+            yield str(name), float(value) if math.isfinite(value) else None
