@@ -4,15 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from homebody.business import Business
     from homebody.core.calls import Event
     from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
     from homebody.device.device import Device
     from homebody.device.serving import Result
 
-__all__ = ["Device", "Event", "HomebodyError", "InputError", "MachineError", "Refused", "Result"]
+__all__ = [
+    "Business",
+    "Device",
+    "Event",
+    "HomebodyError",
+    "InputError",
+    "MachineError",
+    "Refused",
+    "Result",
+]
 
 # Loaded on first use: the sandbox imports this package too, and must stay small.
-_HOMES = {"Device": "device.device", "Result": "device.serving", "Event": "core.calls"}
+_HOMES = {
+    "Business": "business",
+    "Device": "device.device",
+    "Result": "device.serving",
+    "Event": "core.calls",
+}
 
 
 def __getattr__(name: str) -> object:

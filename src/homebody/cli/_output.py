@@ -1,8 +1,5 @@
 """Results go to stdout; progress and remarks go to stderr."""
 
-import csv
-import itertools
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,9 +9,7 @@ import msgspec
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_SPLITS = re.compile(r"[\r\t;]")  # a spreadsheet may end a cell here, yet csv leaves these bare
-_NUMBER = re.compile(r"-\d+(\.\d+)?")
+from homebody.core import spreadsheet
 
 
 def console() -> Console:
@@ -31,17 +26,7 @@ def print_json(value: object) -> None:
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    plain = csv.writer(sys.stdout, lineterminator="\n")
-    quoted = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for row in itertools.chain([header], rows):
-        writer = quoted if any(_SPLITS.search(str(cell)) for cell in row) else plain
-        writer.writerow(map(_inert, row))
-
-
-def _inert(cell: object) -> object:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
-    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if risky else cell
+    spreadsheet.write(sys.stdout, header, rows)
 
 
 @contextmanager

@@ -1,10 +1,203 @@
-"""What a business asks of the server, with its token."""
+"""What a business asks of the server. Its token alone decides whose things a route sees."""
 
-from fastapi import FastAPI
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Literal
 
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response, Security
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from pydantic import ValidationError
+
+from homebody.core import bundle
+from homebody.core.errors import Refused
+from homebody.core.formats import encode
+from homebody.server import exports, progress, shapes
+from homebody.server.device_routes import BYTES, AppName, Hex32, Number
 from homebody.server.scheduler import Scheduler
 from homebody.server.service import Server
+from homebody.server.storage import Storage
+from homebody.web import problems
+from homebody.web import server as web
+
+_PROBLEM = {
+    "description": "A refusal or an outage. `reason` names it, and `detail` says what to do.",
+    "content": {problems.MEDIA_TYPE: {"schema": shapes.Problem.model_json_schema()}},
+}
+
+
+def _caller(request: Request, _: Annotated[Any, Security(HTTPBearer(auto_error=False))]) -> bytes:
+    server: Server = request.app.state.server
+    return server.storage.accounts.business_of(web.bearer(request))
+
+
+Caller = Annotated[bytes, Depends(_caller)]
+Id = Annotated[str, Path(pattern="^[0-9a-f]{1,32}$")]
+NameQuery = Annotated[str | None, Query(pattern=shapes.NAME)]
+NumberQuery = Annotated[int | None, Query(ge=0, le=2**53)]
+
+
+def _read(shape: type[shapes.Sent]) -> Callable[..., Awaitable[shapes.Sent]]:
+    """FastAPI would read a declared body before any dependency. This checks the token first."""
+
+    async def read(request: Request, _: Caller) -> shapes.Sent:
+        try:
+            return shape.model_validate_json(await web.body(request, web.DEFAULT_LIMIT))
+        except ValidationError as error:
+            faults = [{**each, "loc": ("body", *each["loc"])} for each in error.errors()]
+            raise RequestValidationError(faults) from None
+
+    return read
+
+
+def _takes(shape: type[shapes.Sent]) -> dict[str, Any]:
+    content = {"application/json": {"schema": shape.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def add(app: FastAPI, server: Server, scheduler: Scheduler) -> None:
-    pass
+    router = APIRouter(
+        prefix="/v1/business", tags=["businesses"], responses={"4XX": _PROBLEM, "503": _PROBLEM}
+    )
+    _add_bundles(router, server.storage)
+    _add_keys(router, server.storage)
+    _add_tasks(router, server.storage, scheduler)
+    app.include_router(router)
+
+
+def _add_bundles(router: APIRouter, storage: Storage) -> None:
+    bundles = storage.bundles
+
+    def store(business: bytes, data: bytes, rollout: float) -> shapes.Version:
+        if bundle.inspect(data)[0].business != business:
+            raise Refused("other-business", "Another key signed this bundle. Sign with your own.")
+        app = bundles.add(data, rollout, increment=True)
+        return listed(business, app.name, app.version)
+
+    def listed(business: bytes, app: str, version: int) -> shapes.Version:
+        found = next(each for each in bundles.versions(business, app) if each.version == version)
+        return shapes.Version(**found._asdict())
+
+    @router.post("/bundles", openapi_extra={"requestBody": {"required": True, **BYTES}})
+    async def publish(
+        request: Request, business: Caller, rollout: Annotated[float, Query(ge=0, le=1)] = 1
+    ) -> shapes.Version:
+        """Publish a whole, signed bundle to a share of devices. Sending it again does nothing."""
+        data = await web.body(request, bundle.MAX_PACKED)
+        return await asyncio.to_thread(store, business, data, rollout)
+
+    @router.get("/bundles")
+    def list_versions(business: Caller, app: NameQuery = None) -> list[shapes.Version]:
+        """Each app's versions, newest first."""
+        return [shapes.Version(**each._asdict()) for each in bundles.versions(business, app)]
+
+    @router.get("/bundles/{app}/{version}", response_class=web.Binary)
+    def download(business: Caller, app: AppName, version: Number) -> web.Binary:
+        """A version's whole bundle."""
+        return web.Binary(bundles.get(business, app, version))
+
+    @router.put("/bundles/{app}/{version}/rollout", openapi_extra=_takes(shapes.Rollout))
+    def set_rollout(
+        business: Caller,
+        app: AppName,
+        version: Number,
+        sent: Annotated[shapes.Rollout, Depends(_read(shapes.Rollout))],
+    ) -> shapes.Version:
+        """Change the share of devices that take a version. Those that have it keep it."""
+        bundles.set_rollout(business, app, version, sent.share)
+        return listed(business, app, version)
+
+
+def _add_keys(router: APIRouter, storage: Storage) -> None:
+    accounts = storage.accounts
+
+    @router.put("/signing-key", status_code=204, openapi_extra=_takes(shapes.SigningKey))
+    def delegate(
+        business: Caller, sent: Annotated[shapes.SigningKey, Depends(_read(shapes.SigningKey))]
+    ) -> None:
+        """Let the server sign as the business, so that a task can publish content."""
+        accounts.set_signer(business, bytes.fromhex(sent.secret))
+
+    @router.delete("/signing-key", status_code=204)
+    def withdraw(business: Caller) -> None:
+        """Delete the server's copy of the key."""
+        accounts.set_signer(business, None)
+
+    @router.post("/enrolments", status_code=201)
+    def enrol(business: Caller) -> shapes.NewEnrolment:
+        """A token for devices, shown once. While any exists, an upload needs one."""
+        token = accounts.add_token(business, "enrolment")
+        return shapes.NewEnrolment(id=token.partition(".")[0], token=token)
+
+    @router.get("/enrolments")
+    def list_enrolments(business: Caller) -> list[shapes.Enrolment]:
+        """The enrolment tokens in force."""
+        own = (t for t in accounts.tokens() if (t.business, t.kind) == (business, "enrolment"))
+        return [shapes.Enrolment(id=token.id, created=token.created) for token in own]
+
+    @router.delete("/enrolments/{id}", status_code=204)
+    def revoke(business: Caller, id: Id) -> None:
+        """Revoke an enrolment token."""
+        if id not in {each.id for each in list_enrolments(business)}:
+            raise Refused("unknown-token", "There is no such enrolment token. List them.")
+        accounts.revoke(id)
+
+
+def _add_tasks(router: APIRouter, storage: Storage, scheduler: Scheduler) -> None:
+    jobs, book = storage.jobs, storage.rounds
+
+    @router.post("/tasks", status_code=201, openapi_extra=_takes(shapes.NewTask))
+    def create_task(
+        business: Caller, sent: Annotated[shapes.NewTask, Depends(_read(shapes.NewTask))]
+    ) -> shapes.TaskDetail:
+        """Start a task of the app's newest version."""
+        return get_task(business, scheduler.create(business, **sent.model_dump()).id)
+
+    @router.get("/tasks")
+    def list_tasks(business: Caller) -> list[shapes.Task]:
+        """Every task, oldest first."""
+        return [shapes.Task(**job._asdict()) for job in jobs.of(business)]
+
+    @router.get("/tasks/{id}")
+    def get_task(
+        business: Caller,
+        id: Id,
+        number: NumberQuery = None,
+        repeats: Annotated[int, Query(ge=0, le=100)] = 10,
+    ) -> shapes.TaskDetail:
+        """A task, with the rounds of `repeats` repeats, up to `number` or else the latest."""
+        job = jobs.get(business, id)
+        run = scheduler.run_of(job)
+        end = 1 + (min(job.number, run.graph.repeats - 1) if number is None else number)
+        return progress.detail(book, job, run, range(max(end - repeats, 0), end))
+
+    @router.post("/tasks/{id}/{action}")
+    def steer(
+        business: Caller, id: Id, action: Literal["pause", "resume", "cancel"]
+    ) -> shapes.TaskDetail:
+        """Pause a task, resume a paused or failed one, or cancel one and delete its reports."""
+        actions = {"pause": scheduler.pause, "resume": scheduler.resume, "cancel": scheduler.cancel}
+        actions[action](jobs.get(business, id))
+        return get_task(business, id)
+
+    @router.get(
+        "/releases/{id}",
+        response_class=Response,
+        responses={200: {"content": {kind: {} for kind in exports.MEDIA_TYPES.values()}}},
+    )
+    def release(
+        business: Caller,
+        id: Id,
+        name: NameQuery = None,
+        number: NumberQuery = None,
+        format: exports.Format = "json",
+    ) -> Response:
+        """An output of the task `id`, from repeat `number` or else the last complete one."""
+        job = jobs.get(business, id)
+        data = progress.export(book, job, scheduler.run_of(job), name, number, format)
+        return Response(data, media_type=exports.MEDIA_TYPES[format])
+
+    @router.get("/proofs/{round}", response_class=web.Binary)
+    def proof(business: Caller, round: Hex32) -> web.Binary:
+        """A round's offer, its signed release and its place in the log, for `homebody verify`."""
+        return web.Binary(encode(progress.proof(book, business, bytes.fromhex(round))))

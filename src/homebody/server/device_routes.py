@@ -108,9 +108,12 @@ def add(app: FastAPI, storage: Storage, intake: Intake) -> None:
         return web.Binary(found.offer, headers=_FOREVER)
 
     @app.get("/v1/log", tags=["auditors"])
-    def log(since: Annotated[int, Query(ge=0, le=2**53)] = 0) -> LogHead:
-        """The head of the Merkle log of releases, and proof that it grew from `since` entries."""
-        leaves = storage.rounds.leaves()
+    def log(
+        since: Annotated[int, Query(ge=0, le=2**53)] = 0,
+        size: Annotated[int | None, Query(ge=0, le=2**53)] = None,
+    ) -> LogHead:
+        """The log's head, now or at `size` entries, and proof that it grew from `since`."""
+        leaves = storage.rounds.leaves()[:size]
         if since > len(leaves):
             raise Refused("log-shrank", f"The log has only {len(leaves)} entries.")
         proof = merkle.consistency_proof(leaves, since) if since else []

@@ -89,14 +89,22 @@ class TaskRun:
             case _:
                 return self.notebook[_page(number, name)]
 
+    def round_ids(self, number: int) -> dict[str, bytes]:
+        """The rounds described so far for a repeat, by noise step."""
+        pages = {step: _page(number, f"{step}.round") for step in checker.check(self.graph).exits}
+        return {step: digest(it) for step, page in pages.items() if (it := self.notebook.get(page))}
+
+    def outputs(self, to: str) -> list[Output]:
+        return [step for step in self.graph.steps if isinstance(step, Output) and step.to == to]
+
     def results(self, number: int) -> dict[str, bytes]:
         """What the business gets from a complete repeat, encoded."""
-        return {step.name: self.value(number, step.name) for step in self._outputs("business")}
+        return {step.name: self.value(number, step.name) for step in self.outputs("business")}
 
     def content(self, number: int) -> dict[str, bytes]:
         """The files that the repeat has published so far."""
         files: dict[str, bytes] = {}
-        for step in self._outputs("content"):
+        for step in self.outputs("content"):
             try:
                 files |= _as_files(step.name, values.decode(self.value(number, step.name)))
             except KeyError:
@@ -125,9 +133,6 @@ class TaskRun:
 
     def _step(self, name: str) -> Step:
         return next(step for step in self.graph.steps if step.name == name)
-
-    def _outputs(self, to: str) -> list[Output]:
-        return [step for step in self.graph.steps if isinstance(step, Output) and step.to == to]
 
 
 def _page(number: int, step: str) -> str:

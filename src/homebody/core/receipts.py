@@ -1,0 +1,78 @@
+"""Checks a round's release against a trust file and the server's log.
+
+Guarantees: `verify` returns a release only if an accepted enclave signed it, with the key of a
+round that the trusted coordinators endorsed, and it is in the log whose head the proof names. A
+round with local noise has no enclave, so it gives no signed release. A refusal names its step.
+The caller owes its own `Trust`. A head is only the server's word: the caller compares it, through
+`check_growth`, with heads that it or others saw before.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from homebody.core import keys, merkle, rounds
+from homebody.core.errors import Refused
+from homebody.core.formats import Bytes32, Message, Record, decode
+
+Place = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class Head(Record, frozen=True):
+    size: Place
+    root: Bytes32
+
+
+class Proof(Message, frozen=True):
+    """All that is needed to check a release, with no server."""
+
+    FORMAT = "proof/1"
+    offer: bytes
+    release: bytes
+    head: Head
+    index: Place
+    path: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    round: rounds.VerifiedRound
+    signed: rounds.Release | None  # None under local noise
+
+
+def verify(proof: Proof, trust: rounds.Trust | None, round_id: bytes | None = None) -> Receipt:
+    # 1. The round is one that a device with this trust file would join, and the one asked for.
+    with step("offer"):
+        round_ = rounds.verify_offer(proof.offer, trust)
+        if round_id not in (None, round_.id):
+            raise Refused("wrong-round", "The proof is for another round than the one asked for.")
+    # 2. The key that the enclave made for the round signed the release, for this round.
+    signed = None
+    if round_.key is not None:
+        with step("signature"):
+            claim = decode(proof.release, keys.Signed)
+            signed = keys.verify(claim, rounds.Release, [round_.key.signing])
+            if signed.round_id != round_.id:
+                raise Refused("wrong-round", "The release is signed for another round.")
+    # 3. The log holds these very bytes.
+    with step("inclusion"):
+        leaf, head = merkle.leaf_hash(proof.release), proof.head
+        merkle.verify_inclusion(leaf, proof.index, head.size, proof.path, head.root)
+    return Receipt(round_, signed)
+
+
+def check_growth(old: Head, new: Head, path: Sequence[bytes]) -> Head:
+    """`new`, if the log only had entries added since `old`."""
+    merkle.verify_consistency(old.size, old.root, new.size, new.root, path)
+    return new
+
+
+@contextmanager
+def step(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise Refused(refusal.reason, f"Verification failed at '{name}': {refusal}") from None

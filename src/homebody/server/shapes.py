@@ -1,0 +1,106 @@
+"""The JSON that a business sends and gets, as OpenAPI describes it."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from homebody.server import jobs, roundbook
+
+NAME = "^[a-z][a-z0-9_-]{0,63}$"
+Name = Annotated[str, Field(pattern=NAME)]
+
+
+class Sent(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+
+class Rollout(Sent):
+    share: float = Field(ge=0, le=1, description="Of devices that take the version.")
+
+
+class SigningKey(Sent):
+    secret: str = Field(pattern="^[0-9a-f]{64}$", repr=False)
+
+
+class NewTask(Sent):
+    app: Name
+    task: Name
+    instance: str | None = Field(
+        None,
+        pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,128}$",
+        description="The model instance, whose budget it spends. By default, a new one.",
+    )
+    round_seconds: int = Field(86_400, ge=1, le=366 * 86_400)
+    enough: int | None = Field(None, ge=1, le=2**53, description="Reports that end a round early.")
+    again_days: float | None = Field(
+        None, gt=0, le=10**5, description="Start over as a new instance, this long after starting."
+    )
+
+
+class Problem(BaseModel):
+    type: str
+    title: str
+    status: int
+    detail: str
+    reason: str
+
+
+class Version(BaseModel):
+    app: str
+    version: int
+    size: int
+    rollout: float
+    published: float
+    base: int | None
+
+
+class Enrolment(BaseModel):
+    id: str
+    created: float
+
+
+class NewEnrolment(BaseModel):
+    id: str
+    token: str
+
+
+class Task(BaseModel):
+    id: str
+    app: str
+    version: int
+    task: str
+    instance: str
+    round_seconds: int
+    enough: int | None
+    again_days: float | None
+    created: float
+    state: jobs.State
+    number: int = Field(description="Repeats complete.")
+    status: str
+
+
+class Cost(BaseModel):
+    """The most that the whole task costs any device."""
+
+    rho: float
+    epsilon: float
+    delta: float
+
+
+class Round(BaseModel):
+    id: str
+    number: int
+    step: str
+    seal: str
+    state: roundbook.State
+    deadline: int
+    accepted: int = Field(description="Reports stored.")
+    summed: int | None = Field(description="Reports in the enclave's release.")
+    rejected: dict[str, int] = Field(description="By reason, at the server or in the enclave.")
+
+
+class TaskDetail(Task):
+    repeats: int
+    outputs: list[str]
+    cost: Cost
+    rounds: list[Round]
