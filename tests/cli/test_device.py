@@ -175,7 +175,8 @@ def test_install_and_sync(run, world, tmp_path):
     (tmp_path / "updates").mkdir()
     (tmp_path / "updates/shop.bundle").write_bytes(world.app(version=2))
     run("set", "server=updates")
-    assert json.loads(run("sync", "--json")) == {"updated": [APP], "uploads": 0, "refused": []}
+    quiet = {"uploads": 0, "refused": [], "postponed": None, "retry_at": None}
+    assert json.loads(run("sync", "--json")) == {"updated": [APP], **quiet}
     (tmp_path / "updates/bad.bundle").write_bytes(b"junk")
     assert "bad.bundle" in run("sync", status=1)
     assert shown(run, APP)["version"] == 2

@@ -73,8 +73,7 @@ def test_a_retry_after_a_restart_sends_the_same_bytes(world):
     phone = world.phone("a")
     world.start()
     phone.link.serve_upload = unreachable
-    with pytest.raises(ConnectionError):
-        phone.sync()
+    assert phone.sync().postponed
     phone.record("something new")
     phone.link.serve_upload = world.server.upload
     phone.sync()
@@ -169,8 +168,7 @@ def test_a_report_that_the_owner_withdraws_is_not_sent_or_refunded(world, action
     phone = world.phone("a")
     world.start()
     phone.link.serve_upload = unreachable
-    with pytest.raises(ConnectionError):
-        phone.sync()
+    assert phone.sync().postponed
     with phone.open() as device:
         device.owner.erase() if action == "erase" else device.owner.set(consent={"train": False})
     phone.sync()

@@ -58,8 +58,7 @@ def test_a_retried_upload_does_not_time_the_next_task(world):
     world.start()
     for phone in phones:
         phone.link.serve_upload = unreachable
-        with pytest.raises(ConnectionError):
-            phone.sync()
+        assert phone.sync().postponed
         phone.link.serve_upload = world.server.upload
     world.start()
     assert [phone.sync().uploads for phone in phones] == [2, 2]

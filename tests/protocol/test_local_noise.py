@@ -61,9 +61,9 @@ def test_a_device_killed_after_paying_sends_a_noised_0_and_repeats_it(world):
 
     phone, _ = joined(world, "return 7", WIDE)
     phone.before_call, phone.link.serve_upload = die, unreachable
-    for error in SystemExit, ConnectionError, ConnectionError:
-        with pytest.raises(error):
-            phone.sync()
+    with pytest.raises(SystemExit):
+        phone.sync()
+    assert all(phone.sync().postponed for _ in range(2))
     first, second = phone.link.uploads
     assert (first, phone.spent) == (second, 0.5)
     assert np.unpackbits(np.frombuffer(first, np.uint8)).mean() == pytest.approx(0.269, abs=0.02)

@@ -1,8 +1,10 @@
 """The owner's commands. Only `sync` and `install` start a sandbox."""
 
+import signal
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +15,7 @@ from homebody.cli._options import Json
 from homebody.core.errors import InputError
 
 if TYPE_CHECKING:
+    from homebody.device.exchange import Synced
     from homebody.device.owner import Owner
 
 app = typer.Typer(
@@ -62,7 +65,8 @@ def set_(
     quota.NAME=NUMBER     call_seconds, daily_seconds, memory_mb,
                           storage_mb, output_mb, daily_download_mb
     child=yes|no          no profiling and no upload
-    server=FOLDER         where `device sync` looks
+    server=URL|FOLDER     where `device sync` goes
+    token=TOKEN           that server's enrolment token
     trust=FILE            whose rounds to join
     policy.NAME=FILE      your own Cedar rules
     """
@@ -155,29 +159,39 @@ def audit(
 def sync(
     home: Home,
     source: Annotated[
-        str | None, Argument(metavar="[SOURCE]", help="A folder of .bundle files.")
+        str | None, Argument(metavar="[SOURCE]", help="A server's URL, or a folder of bundles.")
+    ] = None,
+    watch: Annotated[
+        bool, Option("--watch", help="Go on syncing when idle, charged and unmetered.")
+    ] = False,
+    every: Annotated[
+        float | None, Option(metavar="SECONDS", help="How often, with --watch. Default: 3600.")
     ] = None,
     key: Key = None,
     json: Json = False,
 ) -> None:
-    """Update the installed apps, and remove expired data."""
-    from homebody.cli import device_words as words
-    from homebody.device.changes import source_at
+    """Update the installed apps, join their rounds, and remove expired data."""
+    from homebody.device.changes import is_url, source_at
     from homebody.device.device import Device
 
+    if every is not None and not watch:
+        raise InputError("--every is for --watch. Give both, or neither.")
     with Device.open(_existing(home), key=key) as device:
-        if not (source := source or device.owner.server()):
+        if not (where := source or device.owner.server()):
             raise InputError(
-                "This device has no source to sync with. Name a folder of bundles, "
-                "or keep one with `homebody device set server=FOLDER`."
+                "This device has no source to sync with. Name a server's URL or a folder of "
+                "bundles, or keep one with `homebody device set server=URL`."
             )
-        if not Path(source := source_at(source)).is_dir():
-            raise InputError(f"{source} is not a folder. Name one that holds .bundle files.")
-        done = device.sync(source)
-    refused = [{"reason": each.reason, "message": str(each)} for each in done.refused]
-    outcome = {"updated": done.updated, "uploads": done.uploads, "refused": refused}
-    words.print_json(outcome) if json else words.say(words.synced(outcome))
-    raise typer.Exit(1 if refused else 0)
+        if not is_url(where := source_at(where)) and not Path(where).is_dir():
+            raise InputError(f"{where} is not a folder. Name one that holds .bundle files.")
+        if watch:
+            seconds = 3600 if every is None else every
+            device.sync_in_background(seconds, source, on_sync=lambda done: _tell(done, json, None))
+            _wait_for_signal()
+            return
+        done = device.sync(where)
+    _tell(done, json, indent=2)
+    raise typer.Exit(1 if done.refused or done.postponed else 0)
 
 
 @app.command()
@@ -197,6 +211,22 @@ def install(
         each for business in businesses for each in business["apps"] if each["name"] == name
     )
     words.say(["Installed:", *words.app(found)])
+
+
+def _tell(done: "Synced", as_json: bool, indent: int | None) -> None:
+    from homebody.cli import device_words as words
+
+    refused = [{"reason": each.reason, "message": str(each)} for each in done.refused]
+    outcome = {**vars(done), "refused": refused}
+    words.print_json(outcome, indent) if as_json else words.say(words.synced(outcome))
+    sys.stdout.flush()
+
+
+def _wait_for_signal() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(3600)
 
 
 def _existing(home: Path) -> Path:

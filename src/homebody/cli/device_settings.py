@@ -11,7 +11,8 @@ from homebody.device.changes import Changes, read_trust, source_at
 
 _GROUPS = {"consent": "consent", "ttl": "ttl_days", "cap": "caps", "quota": "quotas"}
 _NAMES = (
-    "fact.NAME, consent.NAME, ttl.NAME, cap.NAME, quota.NAME, policy.NAME, child, server, trust"
+    "fact.NAME, consent.NAME, ttl.NAME, cap.NAME, quota.NAME, policy.NAME, child, server, "
+    "token, trust"
 )
 _JSON = re.compile(r'[\[{"].*|true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?', re.DOTALL)
 
@@ -32,6 +33,8 @@ def parse(pairs: list[str], unset: list[str], days: float | None, one_business: 
                 fields["child"] = _yes(full, text or "no")
             case ["server"]:
                 fields["server"] = text and source_at(text)
+            case ["token"]:
+                fields["token"] = text
             case ["trust"]:
                 fields["trust"] = text and read_trust(Path(text))
             case _:

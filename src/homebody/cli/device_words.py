@@ -35,9 +35,9 @@ def say(lines: Iterable[str]) -> None:
         print("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line))
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, indent: int | None = 2) -> None:
     """In ASCII, as JSON leaves some of a terminal's control characters bare."""
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=indent))
 
 
 def holdings(held: Data) -> Iterator[str]:
@@ -113,6 +113,8 @@ def synced(outcome: Data) -> Iterator[str]:
     yield f"Updated: {', '.join(outcome['updated']) or 'nothing'}."
     yield f"Sent {_count(outcome['uploads'], 'report')}."
     yield from (f"Refused: {each['message']}" for each in outcome["refused"])
+    if outcome["postponed"]:
+        yield f"Postponed: {outcome['postponed']}"
 
 
 def _happening(it: Data) -> str:
@@ -123,7 +125,7 @@ def _happening(it: Data) -> str:
         "download": f"Downloaded {name}, {detail} ({size})",
         "pay": f"Charged {it['rho']:g} of the budget for {name}'s task {detail}",
         "upload": f"Sent an encrypted report for {name} ({size}), which cost {it['rho']:g}",
-        "refuse": f"Refused {name}: {cause}",
+        "refuse": f"Refused {name or 'a bundle'}: {cause}",
         "set": f"You changed: {detail}",
         "erase": "You erased its data" if it["business"] else "You erased your facts and signals",
         "remove": f"Removed {name}",

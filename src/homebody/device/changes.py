@@ -38,12 +38,15 @@ class Changes:
     child: bool | UnsetType = UNSET
     server: str | UnsetType | None = UNSET
     trust: Trust | UnsetType | None = UNSET
+    token: str | UnsetType | None = field(default=UNSET, repr=False)
 
     def __post_init__(self) -> None:
         if self.fact_days is not None and not 0 < self.fact_days <= 1e6:
             raise InputError(f"A fact's TTL is above 0 days, to a million, not {self.fact_days}.")
         if not isinstance(self.child, bool | UnsetType):
             raise InputError(f"child must be True or False, not {self.child!r}.")
+        if isinstance(self.token, str) and not re.fullmatch(r"[!-~]{1,512}", self.token):
+            raise InputError("An enrolment token is one word of ASCII. Copy it again.")
         self.encoded_facts()
         for group, values in self.terms.items():
             for name, value in values.items():
@@ -69,6 +72,10 @@ class Changes:
             if text is None and name not in old.policies:
                 known = ", ".join(old.policies) or "none"
                 raise InputError(f"There is no policy {name!r}. Name one of yours ({known}).")
+        if self.server not in (UNSET, old.server):  # one server must not get another's token
+            new = replace(new, token=None)
+        if isinstance(self.token, str) and not is_url(self.server or old.server):
+            raise InputError("An enrolment token is for one server. Set the server's URL too.")
         return replace(new, policies=_given({**old.policies, **self.policies}), **self._settings())
 
     def summary(self) -> str:
@@ -83,6 +90,7 @@ class Changes:
 
     def _settings(self) -> dict[str, Any]:
         settings = {"child": self.child, "server": self.server, "trust": self.trust}
+        settings["token"] = self.token
         return {name: value for name, value in settings.items() if value is not UNSET}
 
     def _chosen(self, old: Choices, keep: bool = True) -> Choices:
@@ -100,10 +108,17 @@ def read_trust(path: Path) -> Trust:
         raise InputError(f"Can't use the trust file {path}: {error}. Get a new copy.") from None
 
 
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and "://" in source
+
+
 def source_at(source: str | Path) -> str:
     """Where `sync` goes, in a form that holds from any working folder."""
-    if "://" in str(source):
-        raise InputError(f"{source} is not a folder. Name one that holds .bundle files.")
+    if is_url(source):
+        from homebody.web.client import check_url
+
+        check_url(str(source))
+        return str(source).rstrip("/")
     return str(Path(source).expanduser().absolute())
 
 

@@ -88,6 +88,7 @@ class Controls(Message, frozen=True):
     policies: dict[Name, str] = field(default_factory=dict)
     trust: Trust | None = None
     server: str | None = None
+    token: str | None = None  # for enrolment at `server`
 
     def terms(self, business: bytes) -> Terms:
         chosen = self.businesses.get(business.hex(), Choices()).over(self.everyone)

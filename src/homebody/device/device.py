@@ -1,7 +1,8 @@
 """A device, as the program that embeds it sees it."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,10 +11,12 @@ from homebody.core.calls import Event
 from homebody.core.errors import HomebodyError, MachineError, Refused
 from homebody.core.rounds import Trust
 from homebody.device import clearance, hosts, runner, serving, signals, updates
+from homebody.device.background import Background, Condition, Conditions
+from homebody.device.changes import is_url, source_at
 from homebody.device.controls import DAY
 from homebody.device.exchange import MARGIN, Exchange, Synced
 from homebody.device.home import OWNER, Home
-from homebody.device.machine import RUNTIME, Link, Machine, loading_time
+from homebody.device.machine import RUNTIME, Link, Machine, Postponed, loading_time
 from homebody.device.owner import Owner
 from homebody.device.serving import Result
 from homebody.device.shelf import Shelf
@@ -96,22 +99,31 @@ class Device:
     def sync(self, source: str | Path | Link | None = None, trust: Trust | None = None) -> Synced:
         """Update the apps, join their open rounds, and remove expired data.
 
-        `source` and `trust` default to the owner's settings.
+        `source` is a server's URL or a folder. It and `trust` default to the owner's settings.
+        A server sees when this is called, so never call it straight after another call that runs
+        an app: that would show how long the app ran. `sync_in_background` picks safe times.
         """
-        home, outcome, controls = self._home, Synced(), self._home.registry.controls()
-        source = source or controls.server
-        if source is not None:
-            link = updates.FolderLink(Path(source)) if isinstance(source, str | Path) else source
-            try:
-                for app in home.registry.apps():
-                    self._update(link, app, outcome)
-                Exchange(home, link, trust or controls.trust, outcome).run(home.registry.apps())
-            finally:
-                # How long these take depends on the user's data, so they follow the last upload.
-                for name in outcome.updated:
-                    self._welcome_in_fixed_time(home.registry.app(name))
-        home.tidy()
+        outcome = self._sync(source, trust)
+        self._home.tidy()
         return outcome
+
+    def sync_in_background(
+        self,
+        every: float = 3600,
+        source: str | Path | None = None,
+        *,
+        idle: Condition | None = None,
+        charged: Condition | None = None,
+        unmetered: Condition | None = None,
+        on_sync: Callable[[Synced], object] = lambda _: None,
+    ) -> Background:
+        """Sync about once in `every` seconds, until `stop` or `close`, if the three conditions
+        hold. The device senses any for which the host gives no test."""
+        sync = functools.partial(self._sync, source and source_at(source), None)
+        conditions = Conditions(idle, charged, unmetered)
+        background = Background(self._home, sync, every, conditions, on_sync)
+        self._stack.callback(background.stop)
+        return background
 
     def close(self) -> None:
         self._stack.close()
@@ -122,16 +134,27 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _update(self, link: Link, app: bundle.App, outcome: Synced) -> None:
+    def _sync(self, source: str | Path | Link | None, trust: Trust | None) -> Synced:
+        home, outcome, controls = self._home, Synced(), self._home.registry.controls()
+        if not (source := source or controls.server):
+            return outcome
         try:
-            if (data := link.bundle(app.business, app.name, app.version)) is None:
-                return
-            if bundle.inspect(data)[0].name != app.name:
-                raise Refused("other-app", f"The server sent another app in place of {app.name}.")
-            if updates.install(self._home, data)[1]:
-                outcome.updated.append(app.name)
-        except Refused as refusal:
-            outcome.refused.append(refusal)
+            with _link_to(home, source) as link:
+                for app in home.registry.apps():
+                    try:
+                        if updates.update(home, link, app, counted=is_url(source)):
+                            outcome.updated.append(app.name)
+                    except Refused as refusal:
+                        outcome.refused.append(refusal)
+                Exchange(home, link, trust or controls.trust, outcome).run(home.registry.apps())
+        except ConnectionError as error:
+            outcome.postponed = str(error) or "The server is out of reach. Sync again later."
+            outcome.retry_at = error.retry_at if isinstance(error, Postponed) else None
+        finally:
+            # How long these take depends on the user's data, so the link is closed by now.
+            for name in outcome.updated:
+                self._welcome_in_fixed_time(home.registry.app(name))
+        return outcome
 
     def _welcome(self, app: bundle.App) -> None:
         serving.filter_download(self._home, app)
@@ -156,6 +179,16 @@ class Device:
             for stage in set(app.head.manifest.callbacks) - {"on_download", "on_event"}:
                 with suppress(MachineError, AppFailure):
                     runner.warm(self._home, clearance.clear(self._home, app, stage))
+
+
+def _link_to(home: Home, source: str | Path | Link) -> AbstractContextManager[Link]:
+    if is_url(source):
+        from homebody.device import link  # only a device with a server needs an HTTP client
+
+        return link.connect(home, source_at(str(source)))
+    return nullcontext(
+        updates.FolderLink(Path(source)) if isinstance(source, str | Path) else source
+    )
 
 
 def open_home(folder: Path, key: str | Path | None) -> Home:

@@ -5,7 +5,9 @@ was paid for gets exactly one report, of the descriptor's size, at a time fixed 
 code ran. Whatever goes wrong in between becomes a zero report, with no outward sign.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from homebody.core import policy, reports, rounds
@@ -24,6 +26,8 @@ MAX_REPORT = 64 * 2**20
 START = 2.0  # seconds to start the sandbox
 MARGIN = 0.5  # seconds to stop the sandbox and store a report
 _BOUNDING_RATE = 5e6  # bytes of hostile output a second: several times slower than measured
+# Refusals that a new token, or the right server, can mend before the round closes.
+_KEPT = ("unauthorised", "unknown-round")
 
 
 @dataclass
@@ -33,6 +37,8 @@ class Synced:
     updated: list[str] = field(default_factory=list)
     uploads: int = 0
     refused: list[Refused] = field(default_factory=list)
+    postponed: str | None = None  # why it stopped early. Unsent reports wait for the next sync.
+    retry_at: float | None = None  # before this time, a sync leaves the server alone
 
 
 class _Job(NamedTuple):
@@ -69,18 +75,28 @@ class Exchange:
 
     def _jobs(self, app: App) -> list[_Job]:
         jobs = []
-        for offer in self.link.offers(app.business, app.name)[:MAX_OFFERS]:
+        for offer in self._offers(app):
             try:
                 round_ = rounds.verify_offer(offer, self.trust)
                 it = round_.descriptor
-                if self._is_my_turn(it) and not self.home.ledger.has_paid(round_.id):
-                    _check_declared(app, it)
+                if self.home.ledger.has_paid(round_.id):
+                    continue
+                _check_declared(app, it)
+                if not self._is_my_turn(it):
+                    self.home.registry.pass_over(app.name, round_.id)
+                else:
                     jobs.append(
                         _Job(round_, clearance.clear(self.home, app, "task", it.task, it.step))
                     )
             except Refused as refusal:
                 self._refuse(app, refusal)
         return jobs
+
+    def _offers(self, app: App) -> Iterator[bytes]:
+        try:
+            yield from islice(self.link.offers(app.business, app.name), MAX_OFFERS)
+        except Refused as refusal:
+            self._refuse(app, refusal)
 
     def _is_my_turn(self, it: rounds.Descriptor) -> bool:
         turn, turns = it.turn
@@ -147,6 +163,8 @@ class Exchange:
             self.outcome.uploads += 1
         except Refused as refusal:
             self._refuse(app, refusal, decisions)
+            if refusal.reason in _KEPT:
+                return
         home.ledger.delivered(round_id)
 
     def _refuse(self, app: App, why: Refused, decisions: tuple[policy.Decision, ...] = ()) -> None:

@@ -1,5 +1,6 @@
 """What a device needs from its surroundings. The simulator swaps these and nothing else."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterable
@@ -22,8 +23,19 @@ class Clock:
         time.sleep(max(0.0, moment - self.now()))
 
 
+class Postponed(ConnectionError):
+    """The server is not to be tried again before `retry_at`."""
+
+    def __init__(self, cause: str, retry_at: float, now: float) -> None:
+        super().__init__(f"{cause} Sync again in {math.ceil(retry_at - now)} s or more.")
+        self.retry_at = retry_at
+
+
 class Link(Protocol):
-    """The way to a server. What a device asks for never depends on its data."""
+    """The way to a server. What a device asks for never depends on its data.
+
+    Each call raises ConnectionError if it may work later.
+    """
 
     @property
     def address(self) -> str:
@@ -32,11 +44,11 @@ class Link(Protocol):
     def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
         """A version newer than `installed`, if there is one."""
 
-    def offers(self, business: bytes, app: str) -> list[bytes]:
+    def offers(self, business: bytes, app: str) -> Iterable[bytes]:
         """The app's open rounds."""
 
     def upload(self, round_id: bytes, report: bytes) -> None:
-        """Returns once the report is stored. Raises Refused if it never will be."""
+        """Returns once the report is stored. Raises Refused if the server turns it down."""
 
 
 @dataclass(frozen=True)

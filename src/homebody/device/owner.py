@@ -62,12 +62,17 @@ class Owner:
         """Add Cedar rules beside the defaults. None removes them."""
         self.apply(Changes(policies={name: text}))
 
-    def set_server(self, source: str | Path | None = None, trust: str | Path | None = None) -> None:
-        """Where `sync` goes, and the trust file that says whose rounds to join."""
+    def set_server(
+        self,
+        source: str | Path | None = None,
+        trust: str | Path | None = None,
+        token: str | None = None,
+    ) -> None:
+        """Where `sync` goes, the trust file that says whose rounds to join, and the enrolment
+        token for that server."""
         server = UNSET if source is None else source_at(source)
-        self.apply(
-            Changes(server=server, trust=UNSET if trust is None else read_trust(Path(trust)))
-        )
+        trusted = UNSET if trust is None else read_trust(Path(trust))
+        self.apply(Changes(server=server, trust=trusted, token=UNSET if token is None else token))
 
     def apply(self, changes: Changes, business: str | None = None) -> None:
         """Make several changes together. They hold at once, in every process."""

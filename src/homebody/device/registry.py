@@ -15,9 +15,10 @@ from homebody.device.database import Database
 
 SCHEMA = ("create table registry (kind, name, value, primary key (kind, name)) without rowid",)
 
-Kind = Literal["app", "removed", "key", "controls", "downloaded", "audit"]
+Kind = Literal["app", "removed", "key", "controls", "downloaded", "passed", "back-off", "audit"]
 
 _UNCHANGED = encode(Controls())
+_MOST_PASSED = 256
 
 
 class Registry:
@@ -51,17 +52,30 @@ class Registry:
         self._db.known.clear()
         self._db.run("update registry set kind = 'removed' where kind = 'app' and name = ?", name)
 
-    def count_download(self, business: bytes, size: int, terms: Terms, now: float) -> None:
-        day, used = map(int, (self.get("downloaded", business) or "0 0").split())
-        today = max(day, int(now // DAY))
-        used = size + (used if day == today else 0)
-        if used > terms.quotas.daily_download_mb * MB:
+    def require_download(self, business: bytes, size: int, now: float) -> int:
+        """The bytes that the business may still download today, if they are `size` or more."""
+        quota = self.terms(business).quotas.daily_download_mb
+        if (left := int(quota * MB) - self._downloaded(business, now)[1]) < size:
             raise Refused(
                 "quota",
-                f"This download would pass the business's {terms.quotas.daily_download_mb:g} MB a "
-                "day. Try tomorrow, or raise the quota daily_download_mb.",
+                f"This download would pass the business's {quota:g} MB a day. "
+                "Try tomorrow, or raise the quota daily_download_mb.",
             )
-        self.set("downloaded", business, f"{today} {used}")
+        return left
+
+    def count_download(self, business: bytes, size: int, now: float) -> None:
+        with self._db.transaction():
+            today, used = self._downloaded(business, now)
+            self.set("downloaded", business, f"{today} {used + size}")
+
+    def passed(self, app: str) -> list[bytes]:
+        """The app's latest rounds that were other devices' turn."""
+        return [bytes.fromhex(each) for each in (self.get("passed", app) or "").split()]
+
+    def pass_over(self, app: str, round_id: bytes) -> None:
+        if round_id not in (passed := self.passed(app)):
+            latest = [*passed, round_id][-_MOST_PASSED:]
+            self.set("passed", app, " ".join(each.hex() for each in latest))
 
     def controls(self) -> Controls:
         return decode(self.get("controls") or _UNCHANGED, Controls)
@@ -87,6 +101,11 @@ class Registry:
     def delete(self, kind: Kind, name: str | bytes) -> None:
         self._db.run("delete from registry where kind = ? and name = ?", kind, name)
         self._db.known.clear()
+
+    def _downloaded(self, business: bytes, now: float) -> tuple[int, int]:
+        day, used = map(int, (self.get("downloaded", business) or "0 0").split())
+        today = max(day, int(now // DAY))
+        return today, used if day == today else 0
 
     def _known(self) -> dict[Any, Any]:
         """Every row, read once. Only a file that nobody else can change may be read this way."""

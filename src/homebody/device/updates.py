@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from homebody.core import bundle, policy
-from homebody.core.errors import InputError, Refused
+from homebody.core.errors import InputError, MachineError, Refused
 from homebody.device import clearance
 from homebody.device.home import Home
+from homebody.device.machine import Link
 
 
 def read_bundle(path: Path) -> bytes:
@@ -19,33 +20,69 @@ def read_bundle(path: Path) -> bytes:
         ) from None
 
 
-def install(home: Home, data: bytes) -> tuple[bundle.App, bool]:
-    """Switch to the bundle's version in one step, or not at all. False if it was there already."""
-    app, packed = bundle.inspect(data)
-    shelf, old = home.machine.shelf, home.registry.find(app.name)
-    new = not old or old.signed != app.signed
-    if not new and packed.base:
-        return app, False
-    base = shelf.payload(old) if old and old.version == packed.base else None
-    _, payload = bundle.unpack(data, base)
-    act = policy.Act("download", "write", "content", app.name)
-    decisions = clearance.ask(home, app, "personalize", act)
+def install(
+    home: Home, data: bytes, wanted: bundle.App | None = None, counted: bool = False
+) -> tuple[bundle.App, bool]:
+    """Switch to the bundle's version in one step, or not at all. False if it was there already.
+
+    `wanted` is the app that it must update. `counted` says that the quota has had these bytes.
+    """
+    named, shelf = wanted, home.machine.shelf
+    decisions: tuple[policy.Decision, ...] = ()
     try:
+        app, packed = bundle.inspect(data)
+        named = wanted or app
+        if app.name != named.name:
+            raise Refused("other-app", f"The server sent another app in place of {named.name}.")
+        act = policy.Act("download", "write", "content", app.name)
+        # An increment needs its base to stay in place. A whole bundle holds nobody up meanwhile.
+        whole = None if packed.base else bundle.unpack(data)[1]
         with home.db.transaction():
+            old = home.registry.find(app.name)
+            new = not old or old.signed != app.signed
+            if not new and packed.base:
+                return app, False
+            base = shelf.payload(old) if old and old.version == packed.base else None
+            payload = whole or bundle.unpack(data, base)[1]
             if new:
+                decisions = clearance.ask(home, app, "personalize", act)
                 policy.require(decisions)
                 home.registry.install(app)
-                terms = home.registry.terms(app.business)
-                home.registry.count_download(app.business, len(data), terms, home.now())
+                if not counted:
+                    home.registry.require_download(app.business, len(data), home.now())
+                    home.registry.count_download(app.business, len(data), home.now())
                 detail = f"version {app.version}"
                 home.log("download", app, detail=detail, decisions=decisions, size=len(data))
             shelf.put(app, payload)
     except Refused as refusal:
-        home.log("refuse", app, detail=refusal.reason, decisions=decisions)
+        home.log("refuse", named, detail=refusal.reason, decisions=decisions)
         raise
     if old:
         discard(home, old)
     return app, new
+
+
+def update(home: Home, link: Link, app: bundle.App, counted: bool) -> bool:
+    """Whether the link had a newer version, which is now installed."""
+    if (data := _fetch(home, link, app, app.version)) is None:
+        return False
+    try:
+        return install(home, data, app, counted)[1]
+    except (Refused, MachineError) as error:
+        # An increment fails if the installed files are damaged, or are not the server's.
+        if getattr(error, "reason", "wrong-base") not in ("wrong-base", "altered-bundle"):
+            raise
+        if not bundle.inspect(data)[1].base or (whole := _fetch(home, link, app, 0)) is None:
+            raise
+    return install(home, whole, app, counted)[1]
+
+
+def _fetch(home: Home, link: Link, app: bundle.App, installed: int) -> bytes | None:
+    try:
+        return link.bundle(app.business, app.name, installed)
+    except Refused as refusal:
+        home.log("refuse", app, detail=refusal.reason)
+        raise
 
 
 def discard(home: Home, app: bundle.App) -> None:

@@ -94,8 +94,9 @@ def add(app: FastAPI, storage: Storage, intake: Intake) -> None:
         return web.Binary(data, headers=_FOREVER)
 
     @app.get("/v1/apps/{business}/{app}/rounds", tags=["devices"])
-    def check_in(business: Hex32, app: AppName) -> OpenRounds:
+    def check_in(business: Hex32, app: AppName, response: Response) -> OpenRounds:
         """The app's open rounds."""
+        response.headers["Cache-Control"] = "no-store"
         found = storage.rounds.open_ids(bytes.fromhex(business), app, time.time())
         return OpenRounds(rounds=[each.hex() for each in found])
 

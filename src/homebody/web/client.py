@@ -6,8 +6,10 @@ read past its limit.
 """
 
 import ipaddress
+import math
 import re
 import ssl
+import time
 from collections.abc import Iterable, Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
@@ -69,8 +71,10 @@ class Client:
         headers: Mapping[str, str] | None = None,
         limit: int = DEFAULT_LIMIT,
         timeout: float | None = None,
+        within: float = math.inf,
     ) -> bytes:
-        """The body of a 2xx reply. `json` is anything that msgspec encodes."""
+        """The body of a 2xx reply. `json` is anything that msgspec encodes. `timeout` is for each
+        silence, and `within` for the whole body, which could otherwise trickle in for ever."""
         sent = dict(headers or {})
         if json is not None:
             content, sent["Content-Type"] = msgspec.json.encode(json), "application/json"
@@ -82,7 +86,7 @@ class Client:
                 method, path, content=content, params=params, headers=sent, timeout=wait
             ) as reply:
                 if reply.is_success:
-                    return self._read(reply, limit)
+                    return self._read(reply, limit, within)
                 raise self._failure(reply)
         except httpx.HTTPError as error:
             raise Unavailable(
@@ -98,11 +102,13 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _read(self, reply: httpx.Response, limit: int) -> bytes:
-        pieces, size = [], 0
+    def _read(self, reply: httpx.Response, limit: int, within: float = 30) -> bytes:
+        pieces, size, end = [], 0, time.monotonic() + within
         for piece in reply.iter_raw():  # raw, so that nothing is decompressed past the limit
             if (size := size + len(piece)) > limit:
                 raise Refused("too-large", f"{self.url} sent more than {limit:,} bytes. Check it.")
+            if time.monotonic() > end:
+                raise Unavailable(f"{self.url} answers too slowly. Retry later.")
             pieces.append(piece)
         return b"".join(pieces)
 
