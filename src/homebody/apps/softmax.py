@@ -23,9 +23,10 @@ ROUNDS = 24
 
 _TRAINED_ITEMS = 8
 _RECENT_EVENTS = 200
-_EVERYONE = 0.25  # Every device moves the last row, so it needs little of the norm.
-_STRENGTH_PER_RATE = 120  # Strength is devices per unit of noise. More of it allows longer steps.
-_TOP_RATE = 160
+_DAMPING = 0.25  # Each of n items in a history counts n to the minus this.
+_STRENGTH_PER_RATE = 90  # Strength is devices per unit of noise. More of it allows longer steps.
+_TOP_RATE = 215
+_STRENGTH_FOR_PAIRS = 450  # Below this, the row for everyone outweighs an item's row.
 
 _NAMES = msgspec.json.decode(content.get("catalogue", b"[]"), type=list[str])
 _INDEX = {name: index for index, name in enumerate(_NAMES)}
@@ -47,11 +48,14 @@ def graph(
     per_device = min(PER_DEVICE, rounds)
     strength = devices * math.sqrt(2 * rho_for(epsilon, delta))
     rate = min(strength / _STRENGTH_PER_RATE, _TOP_RATE) * min(ROUNDS / rounds, 1)
+    everyone = min(max(math.sqrt(_STRENGTH_FOR_PAIRS / strength), 0.25), 4)
     return learning.graph(
         start=start,
         train=train,
         constrain=symmetric,
-        shapes={"scores": (count + 1, count)},
+        arguments={"everyone": everyone},
+        shapes={"scores": (count + 1, count), "everyone": (1,)},
+        frozen=["everyone"],
         returns="gradient",
         epsilon=epsilon,
         delta=delta,
@@ -74,8 +78,10 @@ def catalogue_content(items: Sequence[str]) -> dict[str, bytes]:
     return {"catalogue": json.dumps(list(items), separators=(",", ":")).encode()}
 
 
-def start() -> learning.Weights:
-    return {"scores": np.zeros((len(_NAMES) + 1, len(_NAMES)), np.float32)}
+def start(everyone: float) -> learning.Weights:
+    """`everyone` is how much the last row counts. A higher value leans toward popularity."""
+    scores = np.zeros((len(_NAMES) + 1, len(_NAMES)), np.float32)
+    return {"scores": scores, "everyone": np.array([everyone], np.float32)}
 
 
 def symmetric(weights: learning.Weights) -> learning.Weights:
@@ -92,7 +98,7 @@ def train(ctx: Context, weights: learning.Weights) -> tuple[dict[str, learning.R
     if len(items) < 2:
         return None
     rows = np.array([*items, len(_NAMES)])
-    inputs, known, each = _cases(len(items))
+    inputs, known, each = _cases(len(items), float(weights["everyone"][0]))
     scores = inputs @ weights["scores"][rows]
     scores[:, rows[:-1]] -= known
     scores -= scores.max(axis=1, keepdims=True)
@@ -123,15 +129,16 @@ def _ranking(history: set[str]) -> list[str]:
     if _MODEL is None:
         return _NAMES
     rows = sorted(_INDEX[name] for name in history if name in _INDEX)
-    scores = _MODEL["scores"][rows].sum(axis=0) + _EVERYONE * _MODEL["scores"][-1]
+    scores = _MODEL["scores"][rows].sum(axis=0) * max(len(rows), 1) ** -_DAMPING
+    scores += _MODEL["everyone"] * _MODEL["scores"][-1]
     return [_NAMES[index] for index in np.argsort(-scores, kind="stable").tolist()]
 
 
 @functools.cache
-def _cases(count: int) -> tuple[Any, Any, Any]:
+def _cases(count: int, everyone: float) -> tuple[Any, Any, Any]:
     """With each item held out in turn: the rows' inputs, a bar on the others, and its number."""
     others = 1 - np.eye(count, dtype=np.float32)
-    inputs = np.pad(others, ((0, 0), (0, 1)), constant_values=_EVERYONE)
+    inputs = np.pad(others * (count - 1) ** -_DAMPING, ((0, 0), (0, 1)), constant_values=everyone)
     return inputs, 1e9 * others, np.arange(count)
 
 

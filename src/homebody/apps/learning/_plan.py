@@ -46,6 +46,7 @@ class Adaptive(Struct, frozen=True):
 
 class Plan(Struct, frozen=True, dict=True):
     start: str
+    arguments: dict[str, Any]
     train: str
     evaluate: str | None
     constrain: str | None

@@ -18,12 +18,10 @@ _Vector = NDArray[np.float32]
 _LEAST_PER_SIGMA = 20  # so that a round's noise on a weight is at most a twentieth of the clip
 
 
-def first_weights(start: str) -> Weights:
-    if start.endswith(".safetensors"):
-        if start not in content:
-            raise InputError(f"start names {start}, which is not in the app's content. Add it.")
-        return as_model(load(bytes(content[start])), start)
-    return as_model(find(start)(), "start")
+def from_content(name: str) -> Weights:
+    if name not in content:
+        raise InputError(f"start names {name}, which is not in the app's content. Add it.")
+    return as_model(load(bytes(content[name])), name)
 
 
 def as_model(found: object, source: str) -> Weights:
@@ -41,12 +39,17 @@ def offer(settings: str, state: State | None) -> State:
     if state:
         return {"weights": state["weights"], "clip": state["clip"]}
     plan = read(settings)
-    return {"weights": _fitting(plan, first_weights(plan.start), "start"), "clip": plan.clip.start}
+    if plan.start.endswith(".safetensors"):
+        weights = from_content(plan.start)
+    else:
+        weights = as_model(find(plan.start)(**plan.arguments), "start")
+    return {"weights": _fitting(plan, weights, "start"), "clip": plan.clip.start}
 
 
-def update(settings: str, state: State | None, offered: State, noised: Released) -> State:
+def update(settings: str, before: State | None, offered: State, noised: Released) -> State:
     plan = read(settings)
-    state = dict(state or {"round": 0, "reports": 0, "steps": 0, "moments": []}) | offered
+    state: State = {"round": 0, "reports": 0, "steps": 0, "moments": []}
+    state |= (before or {}) | offered
     sums = dict(zip(plan.tallies, noised.values[plan.cells :] / plan.tally_scale, strict=True))
     sigma = float(np.max(noised.sigma))
     state["metrics"] = _metrics(plan, sums, noised.reports, sigma / plan.tally_scale)

@@ -36,6 +36,7 @@ def graph(
     max_loss: float = 10.0,
     metrics_share: float = 0.05,
     cohort: int | None = None,
+    arguments: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     reads: Sequence[Literal["events", "facts", "signals", "store", "partners"]] = ("events",),
     seconds: float = 2.0,
@@ -45,13 +46,10 @@ def graph(
     Each round releases "metrics" and "weights", and publishes the weights as model.safetensors.
     docs/training.md describes each option.
     """
-    if shapes is None:
-        model = (
-            _server.as_model(start(), "start") if callable(start) else _server.first_weights(start)
-        )
-        shapes = {name: array.shape for name, array in model.items()}
+    shapes = _shapes(start, arguments or {}) if shapes is None else shapes
     settings, plan = _settle(
         start=_name(start),
+        arguments=arguments or {},
         train=_name(train),
         evaluate=evaluate and _name(evaluate),
         constrain=constrain and _name(constrain),
@@ -91,6 +89,16 @@ def graph(
     task.release(weights, "weights")
     task.publish(task.post_process(_server.as_content, weights))
     return task
+
+
+def _shapes(start: Function, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    if callable(start):
+        model = _server.as_model(start(**arguments), "start")
+    elif start.endswith(".safetensors"):
+        model = _server.from_content(start)
+    else:
+        raise InputError(f"start is the name {start!r}. Pass the function itself, or give shapes.")
+    return {name: array.shape for name, array in model.items()}
 
 
 def _settle(**fields: object) -> tuple[str, Plan]:
