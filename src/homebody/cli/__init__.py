@@ -7,6 +7,7 @@ import sys
 
 import typer
 
+from homebody.cli import app as apps
 from homebody.cli import (
     demo,
     dev,
@@ -21,7 +22,9 @@ from homebody.cli import (
     serve,
     simulate,
     stats,
+    task,
     train,
+    verify,
 )
 from homebody.core.errors import HomebodyError, InputError
 
@@ -46,6 +49,9 @@ app.command()(explain.explain)
 app.add_typer(device.app, name="device")
 app.command()(dev.dev)
 app.add_typer(serve.app, name="serve")
+app.add_typer(apps.app, name="app")
+app.add_typer(task.app, name="task")
+app.command()(verify.verify)
 
 
 def main() -> None:

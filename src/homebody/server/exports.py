@@ -34,8 +34,7 @@ class Label(NamedTuple):
     step: str | None  # the noise step whose figures these are, unless they were worked on
 
 
-def render(value: object, label: Label, format: Format, keys: Sequence[str] | None = None) -> bytes:
-    """`keys` names the rows of a release whose groups were declared."""
+def render(value: object, label: Label, format: Format) -> bytes:
     try:
         match format:
             case "json":
@@ -43,7 +42,7 @@ def render(value: object, label: Label, format: Format, keys: Sequence[str] | No
             case "msgpack":
                 return values.encode({**label._asdict(), "value": value})
             case "csv":
-                return _csv(_table(value, keys), label)
+                return _csv(_table(value), label)
             case "safetensors":
                 return _safetensors(value, label)
     except (TypeError, ValueError, RecursionError, safetensors.SafetensorError) as error:
@@ -57,9 +56,9 @@ def _csv(table: _Table, label: Label) -> bytes:
     return out.getvalue().encode()
 
 
-def _table(value: Any, keys: Sequence[str] | None) -> _Table:
+def _table(value: Any) -> _Table:
     if isinstance(value, values.Released):
-        names, sigma = value.keys or keys, np.broadcast_to(value.sigma, np.shape(value.values))
+        names, sigma = value.keys, np.broadcast_to(value.sigma, np.shape(value.values))
         return ("key", "column", "value", "sigma"), (
             (names[at[0]] if names else at[0], at[1] if at[1:] else 0, float(x), float(sigma[at]))
             for at, x in np.ndenumerate(np.atleast_1d(value.values))

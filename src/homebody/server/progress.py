@@ -51,8 +51,7 @@ def export(
         rounds={step: each.hex() for step, each in ids.items()},
         step=direct.name if direct and direct.band == (1,) else None,
     )
-    declared = getattr(direct.layout, "keys", None) if direct else None
-    return exports.render(values.decode(run.value(number, output.name)), label, format, declared)
+    return exports.render(values.decode(run.value(number, output.name)), label, format)
 
 
 def proof(book: RoundBook, business: bytes, round_id: bytes) -> receipts.Proof:

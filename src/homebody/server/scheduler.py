@@ -5,6 +5,7 @@ import logging
 import secrets
 import threading
 import time
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from homebody.server.tasks import TaskRun, Waiting
 
 _DAY = 86_400
 _POLL, _RETRY = 0.2, 1.0  # seconds
+_TRIES = 5  # a refusal can pass, as when an enclave restarts, but most never do
 
 _log = logging.getLogger("homebody")
 
@@ -28,6 +30,7 @@ class Scheduler:
         self._server, self._storage = server, server.storage
         self._quorum, self._sandbox = quorum, sandbox
         self._opened = functools.lru_cache(maxsize=8)(self._open)
+        self._refusals = Counter[str]()  # in a row, by task
 
     def create(
         self,
@@ -68,6 +71,12 @@ class Scheduler:
         if round_id := self._storage.jobs.get(job.business, job.id).round:
             self._server.cancel(round_id)
 
+    def close_round(self, job: Job) -> None:
+        """End the open round now, and release the reports that it has."""
+        if job.state != "running" or job.round is None:
+            raise Refused("wrong-state", "The task is collecting no reports. See its status.")
+        self._storage.rounds.move(job.round, "open", "closed")
+
     def run_of(self, job: Job) -> TaskRun:
         app, program = self._opened(job.business, job.app, job.version)
         graph, notebook = app.head.manifest.tasks[job.task], self._storage.jobs.notebook(job)
@@ -94,10 +103,21 @@ class Scheduler:
             self._advance(job)
         except AppFailure as failure:  # post-processing sees no user data, so this may be shown
             update(state="failed", status=f"{failure}\n{failure.detail}".replace("\0", ""))
-        except (OSError, MachineError, Refused) as error:
+        except (OSError, MachineError) as error:
             update(status=f"Delayed, and will retry: {error}", due=time.time() + _RETRY)
-        except HomebodyError as error:
+        except InputError as error:
             update(state="failed", status=str(error))
+        except Exception as error:
+            cause = str(error)
+            if not isinstance(error, HomebodyError):
+                _log.exception("A task met a fault.")
+                cause = "This is a fault in Homebody. Tell the operator."
+            self._refusals[job.id] += 1
+            if self._refusals[job.id] < _TRIES:
+                update(status=f"Delayed, and will retry: {cause}", due=time.time() + _RETRY)
+                return True
+            update(state="failed", status=f"{cause} Then resume the task.")
+        self._refusals.pop(job.id, None)
         return True
 
     def _advance(self, job: Job) -> None:
@@ -130,7 +150,13 @@ class Scheduler:
             return False  # paused or cancelled meanwhile
         book = self._storage.rounds
         if not book.has(round_id) or book.status(round_id).state == "keyed":
+            if time.time() > descriptor.deadline:
+                self._discard(job, run, waiting, round_id)
+                return False
             self._server.start(descriptor, waiting.public)
+            if self._storage.jobs.get(job.business, job.id).state == "cancelled":
+                self._server.cancel(round_id)  # it did not exist yet when the task was cancelled
+                return False
         state, now = book.status(round_id), time.time()
         full = job.enough is not None and state.accepted >= job.enough
         if state.state == "open" and now <= state.deadline and not full:
@@ -139,6 +165,16 @@ class Scheduler:
             return False
         run.accept(job.number, waiting.exit.name, self._server.released(round_id))
         return True
+
+    def _discard(self, job: Job, run: TaskRun, waiting: Waiting, round_id: bytes) -> None:
+        """An outage outlasted a round that never opened. A new one gives devices their time."""
+        book, step = self._storage.rounds, waiting.exit.name
+        with self._storage.sql.transaction():
+            book.move(round_id, "keyed", "cancelled")
+            unseen = not book.has(round_id) or book.status(round_id).state == "cancelled"
+            current = run.round_ids(job.number).get(step) == round_id
+            if self._storage.jobs.update(job, due=time.time()) and unseen and current:
+                run.discard(job.number, step)
 
     def _describe(
         self, job: Job, run: TaskRun, waiting: Waiting, previous: bytes | None
@@ -156,12 +192,17 @@ class Scheduler:
         if not (content := run.content(job.number)):
             return
         bundles = self._storage.bundles
-        app, program = self._opened(job.business, job.app, bundles.newest(job.business, job.app))
+        newest = bundles.versions(job.business, job.app)[0]
+        # Read after the version, so that a slow scheduler can't put an old model over a newer one.
+        now = self._storage.jobs.get(job.business, job.id)
+        if (now.state, now.number) != (job.state, job.number):
+            return
+        app, program = self._opened(job.business, job.app, newest.version)
         if (files := {**program.files, **content}) != program.files:
             manifest = replace(app.head.manifest, version=app.version + 1)
             data = bundle.pack(manifest, files, self._storage.accounts.signer(job.business))
             # A staged version's code must not reach everyone by way of a new model.
-            bundles.add(data, bundles.versions(job.business, job.app)[0].rollout, increment=True)
+            bundles.add(data, newest.rollout, increment=True)
 
     def _successor(self, job: Job, days: float) -> Job:
         name, start = digest(job.id.encode())[:8].hex(), job.created + days * _DAY

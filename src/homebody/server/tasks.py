@@ -89,6 +89,10 @@ class TaskRun:
             case _:
                 return self.notebook[_page(number, name)]
 
+    def discard(self, number: int, step: str) -> None:
+        """Lets `describe` make another round. Only for one that no device has seen."""
+        del self.notebook[_page(number, f"{step}.round")]
+
     def round_ids(self, number: int) -> dict[str, bytes]:
         """The rounds described so far for a repeat, by noise step."""
         pages = {step: _page(number, f"{step}.round") for step in checker.check(self.graph).exits}
@@ -113,13 +117,22 @@ class TaskRun:
 
     def forget(self, number: int) -> None:
         """Once repeat `number` is complete, drop the working values that no later one needs."""
-        outputs = {step.input for step in self.graph.steps if isinstance(step, Output)}
-        exits = checker.check(self.graph).exits
+        kept, exits = self._lasting(), checker.check(self.graph).exits
         for step in self.graph.steps:
-            if step.name not in outputs:
+            if step.name not in kept:
                 age = len(exits[step.name].band) if step.name in exits else 1
                 with suppress(KeyError):
                     del self.notebook[_page(number - age, step.name)]
+
+    def _lasting(self) -> set[str]:
+        """Steps whose old values can be asked for: by an output, or by a chain of `Previous`."""
+        carried = {step.name: step for step in self.graph.steps if isinstance(step, Previous)}
+        reached = [step.input for step in self.graph.steps if isinstance(step, Output)]
+        reached += [step.of for step in carried.values() if step.of in carried]
+        for name in reached:
+            if step := carried.pop(name, None):
+                reached += [step.first, step.of]
+        return set(reached)
 
     def _run(self, number: int, step: Code) -> bytes:
         given = {name: self.value(number, name) for name in checker.inputs(step)}

@@ -1,0 +1,83 @@
+"""How a business's commands find their server: by option, or else as `homebody dev` left it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from typer import Option
+
+from homebody.core.errors import InputError
+
+if TYPE_CHECKING:
+    from homebody.business import Business
+
+Server = Annotated[
+    str | None,
+    Option(metavar="URL", envvar="HOMEBODY_SERVER", help="By default, that of `homebody dev`."),
+]
+Token = Annotated[
+    str | None, Option("--token", envvar="HOMEBODY_TOKEN", help="The business's token.")
+]
+Client = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        envvar="HOMEBODY_CLIENT",
+        help="JSON with server, token, trust and ca, such as `homebody dev` writes.",
+    ),
+]
+
+
+class Access(NamedTuple):
+    server: str | None = None
+    token: str | None = None
+    trust: str | None = None
+    ca: str | None = None
+
+    def connect(self, need_token: bool = True) -> "Business":
+        from homebody.business import Business
+
+        if self.server is None:
+            raise InputError("No server is known. Give --server, or start `homebody dev`.")
+        if need_token and self.token is None:
+            raise InputError("This needs the business's token. Set HOMEBODY_TOKEN, or --token.")
+        return Business(self.server, self.token, self.ca)
+
+
+def find(server: str | None, token: str | None, client: Path | None) -> Access:
+    import msgspec
+    import platformdirs
+
+    path, saved = client or platformdirs.user_data_path("homebody") / "dev/client.json", Access()
+    if client or path.exists():
+        try:
+            fields = msgspec.json.decode(path.read_bytes(), type=dict[str, str])
+            files = {n: str(path.parent / fields[n]) for n in ("trust", "ca") if n in fields}
+            saved = Access(**fields | files)
+        except (msgspec.DecodeError, ValueError, TypeError):
+            raise InputError(
+                f"{path} must be JSON with only server, token, trust and ca. Correct it."
+            ) from None
+    if server and server.rstrip("/") != (saved.server or server).rstrip("/"):
+        saved = Access()  # one server's token is never sent to another
+    return saved._replace(server=server or saved.server, token=token or saved.token)
+
+
+def connect(server: str | None, token: str | None, client: Path | None) -> "Business":
+    return find(server, token, client).connect()
+
+
+def show(value: object, lines: list[str], as_json: bool) -> None:
+    """A server's words and a step's traceback reach the terminal without control characters."""
+    from homebody.cli._output import print_json
+
+    if as_json:
+        print_json(value)
+        return
+    text = "\n".join(lines)
+    print("".join(c if c.isprintable() or c == "\n" else " " for c in text), flush=True)
+
+
+def when(moment: float) -> str:
+    from datetime import UTC, datetime
+
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"

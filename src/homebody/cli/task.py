@@ -1,0 +1,160 @@
+"""`homebody task`: runs an app's tasks at a server, and fetches what they release."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option, Typer
+
+from homebody.cli._options import Json
+from homebody.cli._server import Client, Server, Token, connect, show, when
+from homebody.core.errors import InputError
+
+app = Typer(help="Run tasks at a server, and fetch their releases.", no_args_is_help=True)
+
+Id = Annotated[str, Argument(metavar="ID", help="From `homebody task list`.")]
+Format = Literal["json", "csv", "safetensors"]
+
+_BY_SUFFIX: dict[str, Format] = {".csv": "csv", ".safetensors": "safetensors"}
+
+
+@app.command()
+def create(
+    name: Annotated[str, Argument(metavar="APP")],
+    task: str,
+    instance: Annotated[
+        str | None, Option(metavar="NAME", help="The model instance. By default, a new one.")
+    ] = None,
+    round_seconds: Annotated[int, Option(help="How long a round takes reports.")] = 86_400,
+    enough: Annotated[
+        int | None, Option(metavar="N", help="End a round early, at this many reports.")
+    ] = None,
+    again_days: Annotated[
+        float | None, Option(metavar="DAYS", help="Start over as a new instance this often.")
+    ] = None,
+    server: Server = None,
+    token: Token = None,
+    client: Client = None,
+    as_json: Json = False,
+) -> None:
+    """Start a task of the app's newest version."""
+    with connect(server, token, client) as business:
+        made = business.create_task(
+            name,
+            task,
+            instance=instance,
+            round_seconds=round_seconds,
+            enough=enough,
+            again_days=again_days,
+        )
+    show(made, [_heading(made), _cost(made), f"Next: homebody task watch {made['id']}"], as_json)
+
+
+@app.command("list")
+def list_(
+    server: Server = None, token: Token = None, client: Client = None, as_json: Json = False
+) -> None:
+    """List the tasks, oldest first."""
+    with connect(server, token, client) as business:
+        tasks = business.tasks()
+    lines = [_heading(task).partition("\n")[0] for task in tasks]
+    show({"tasks": tasks}, lines or ["There are no tasks."], as_json)
+
+
+@app.command()
+def watch(
+    id: Id,
+    once: Annotated[bool, Option("--once", help="Show how it stands, and don't wait.")] = False,
+    server: Server = None,
+    token: Token = None,
+    client: Client = None,
+    as_json: Json = False,
+) -> None:
+    """Follow a task until it stops. The exit status is 1 unless it is then done."""
+    with connect(server, token, client) as business:
+        last: list[str] = []
+        for task in () if once else business.watch(id):
+            lines = [_heading(task), *map(_round, task["rounds"])]
+            if task["state"] == "running" and not as_json and lines != last:
+                show(task, [line for line in lines if line not in last], as_json)
+            last = lines
+        task = business.task(id)
+    show(task, [_heading(task), _cost(task), *map(_round, task["rounds"])], as_json)
+    if not once and task["state"] != "done":
+        raise Exit(1)
+
+
+def _steering(action: str, help: str) -> None:
+    @app.command(action, help=help)
+    def steer(
+        id: Id,
+        server: Server = None,
+        token: Token = None,
+        client: Client = None,
+        as_json: Json = False,
+    ) -> None:
+        with connect(server, token, client) as business:
+            task = getattr(business, action)(id)
+        show(task, [_heading(task)], as_json)
+
+
+_steering("pause", "Start and release no more rounds. An open one goes on taking reports.")
+_steering("resume", "Go on with a paused or failed task.")
+_steering("cancel", "Stop a task for good, and delete its open round's reports unread.")
+
+
+@app.command()
+def fetch(
+    id: Id,
+    name: Annotated[str | None, Option(help="Which output, if the task has several.")] = None,
+    number: Annotated[
+        int | None, Option(help="Which repeat, from 0. By default, the last complete one.")
+    ] = None,
+    format: Annotated[
+        Format | None, Option(help="By default, as --out ends, or else json.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="By default, print it.")] = None,
+    server: Server = None,
+    token: Token = None,
+    client: Client = None,
+    as_json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
+) -> None:
+    """Fetch a release, labelled with its seal and attestation."""
+    import msgspec
+
+    from homebody.device.disk import write_whole
+
+    if as_json and format not in (None, "json"):
+        raise InputError(f"--json and --format {format} disagree. Leave one out.")
+    format = format or _BY_SUFFIX.get(out.suffix.lower() if out and not as_json else "", "json")
+    if format == "safetensors" and out is None:
+        raise InputError("safetensors is binary. Name a file with --out.")
+    with connect(server, token, client) as business:
+        found = business.release(id, name, number, format)
+    data = msgspec.json.format(msgspec.json.encode(found)) + b"\n" if format == "json" else found
+    if out:
+        write_whole(out, data)
+    else:
+        sys.stdout.buffer.write(data)
+
+
+def _heading(task: dict[str, Any]) -> str:
+    return (
+        f"{task['id']}  {task['app']}/{task['task']} (version {task['version']}), "
+        f"{task['state']}, repeats complete: {task['number']:,}. {task['status']}"
+    )
+
+
+def _cost(task: dict[str, Any]) -> str:
+    return "  It costs a device at most ε = {epsilon:.3g} at δ = {delta:g} (ρ = {rho:.4g}).".format(
+        **task["cost"]
+    )
+
+
+def _round(round_: dict[str, Any]) -> str:
+    rejected = "".join(f", rejected as {why}: {n:,}" for why, n in round_["rejected"].items())
+    return (
+        f"  Round {round_['id']}\n    repeat {round_['number']}, {round_['step']}: "
+        f"{round_['state']}, deadline {when(round_['deadline'])}, "
+        f"reports: {round_['accepted']:,}{rejected}"
+    )
