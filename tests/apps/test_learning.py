@@ -1,4 +1,6 @@
 import math
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -304,3 +306,16 @@ def test_fine_tuning_lasts_on_one_device_and_follows_a_new_model(tmp_path, insta
     assert mine.request({"base": 10}).value == [10, 12, 10]
     assert mine.request({"rows": 2}).value == [0, 0]
     assert other.request({}).value == [0, 0, 0]
+
+
+def test_the_documented_app_trains_and_evaluates(tmp_path, install_app):
+    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text("utf-8")
+    code, toml, *_ = re.findall(r"```\w+\n(.*?)```", page, re.S)
+    (tmp_path / "app.py").write_text(code)
+    (tmp_path / "app.toml").write_text(toml)
+    app = install_app(tmp_path)
+    app.record(*(Event(f"item-{n}", data={"amount": 10}) for n in range(200)))
+    sent = app.contribution("learn", offer={"weights": {"spend": np.zeros(1)}, "clip": 10})
+    tallies = np.array([1, -1, -0.6, 1, 1, -0.6]) * math.sqrt(0.05 / 6)
+    np.testing.assert_allclose(sent, [0.5 * math.sqrt(0.95), *tallies], atol=1e-4)
+    assert app.request().value == [0]
