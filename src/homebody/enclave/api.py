@@ -32,7 +32,7 @@ class ReleaseCall(Message, frozen=True):
     FORMAT = "release-call/1"
     key: RoundKey
     batch: Bytes32
-    grants: dict[int, bytes]
+    grants: tuple[tuple[int, bytes], ...]  # by coordinator's place
 
 
 def create_app(enclave: Enclave, *tokens: str) -> FastAPI:
@@ -70,4 +70,4 @@ def create_app(enclave: Enclave, *tokens: str) -> FastAPI:
 def _release(enclave: Enclave, body: frames.Reader) -> bytes:
     call = decode(b"".join(itertools.islice(body.sequence(2 * MAX_DESCRIPTOR), 2)), ReleaseCall)
     reports, carried = body.sequence(_MAX_ITEM), body.sequence(_MAX_ITEM)
-    return enclave.release(call.key, call.batch, call.grants, reports, carried)
+    return enclave.release(call.key, call.batch, dict(call.grants), reports, carried)

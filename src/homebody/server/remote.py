@@ -82,6 +82,6 @@ class RemoteEnclave(_Remote):
     ) -> bytes:
         # `carried` may reach back to the chain's start, and the enclave reads only a band of it.
         band = decode(key.descriptor, rounds.Descriptor).exit.band
-        call = encode(ReleaseCall(key, batch, dict(grants)))
+        call = encode(ReleaseCall(key, batch, tuple(grants.items())))
         body = frames.write([call], reports, itertools.islice(carried, len(band) - 1))
         return self._post("/v1/release", body, MAX_RELEASE, _RELEASE_SECONDS)
