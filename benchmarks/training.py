@@ -108,7 +108,11 @@ def pfl(users, cohort, rounds):
     command = [pfl_python(), Path(__file__).with_name("training_pfl.py")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with ExitStack() as stack:
-        env = os.environ | {"OMP_NUM_THREADS": "1", "PFL_PYTORCH_DEVICE": "cpu"}
+        env = os.environ | {
+            "OMP_NUM_THREADS": "1",
+            "PFL_PYTORCH_DEVICE": "cpu",
+            "PYTHONWARNINGS": "ignore",
+        }
         shares = [
             stack.enter_context(subprocess.Popen(command, env=env, **pipes)) for _ in range(CORES)
         ]

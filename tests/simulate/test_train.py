@@ -13,6 +13,7 @@ import pytest
 from safetensors.numpy import load, load_file
 
 from homebody import sdk
+from homebody.cli import _events
 from homebody.core import budget, bundle, checker
 from homebody.core.errors import InputError
 from homebody.simulate import simulate, train, training_plan
@@ -268,3 +269,10 @@ def test_the_command_resumes_after_a_kill_from_outside_with_secret_noise(app, lo
     assert (load_file(out / "models" / "round-0006.safetensors")["total"].round() == 2).all()
     saved = json.loads((out / "result.json").read_text())
     assert saved["privacy"]["rho"] == pytest.approx(2 * FAINT, rel=1e-3)
+
+
+def test_a_row_with_no_item_gives_its_data_to_no_other_event(tmp_path):
+    path = tmp_path / "events.csv"
+    path.write_text("item,price\na,1\n,2\nc,3\n")
+    events = _events.read(path, "utf-8", None, None, None)
+    assert [(event.item, event.data["price"]) for event in events] == [("a", 1), ("c", 3)]

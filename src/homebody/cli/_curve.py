@@ -9,10 +9,11 @@ from homebody.cli._screen import _protections
 from homebody.simulate.result import Trained, Version
 
 _ROWS, _COLUMNS, _BAR = 12, 4, 16
+_ROUTINE = {"devices", "count_noise", "trained", "evaluated", "clip", "rate"}  # left to --json
 
 
 def announce(version: Version, rounds: int) -> None:
-    metrics = "".join(f", {_label(n)} {_figure(value)}" for n, value in version.metrics.items())
+    metrics = "".join(f", {_label(n)} {_figure(version.metrics[n])}" for n in _names([version]))
     remark(
         f"Round {version.round} of {rounds}: {version.reports:,} reports, "
         f"ε = {version.epsilon:.3g} so far{metrics}"
@@ -42,8 +43,7 @@ def show(result: Trained, folder: Path | None, as_json: bool) -> None:
 
 def _curve(curve: list[Version]) -> Table:
     """Evenly spaced rounds, with bars for the loss or else the first metric."""
-    names = list(dict.fromkeys(name for version in curve for name in version.metrics))
-    names = sorted(names, key=lambda name: name != "loss")[:_COLUMNS]
+    names = _names(curve)[:_COLUMNS]
     places = sorted({round(row * (len(curve) - 1) / (_ROWS - 1)) for row in range(_ROWS)})
     shown = [curve[place] for place in places]
     heights = [max(v.metrics.get(names[0]) or 0, 0) if names else 0 for v in shown]
@@ -58,6 +58,11 @@ def _curve(curve: list[Version]) -> Table:
             str(version.round), f"{version.reports:,}", f"{version.epsilon:.3g}", *figures, bar
         )
     return table
+
+
+def _names(curve: list[Version]) -> list[str]:
+    names = dict.fromkeys(n for version in curve for n in version.metrics if n not in _ROUTINE)
+    return sorted(names, key=lambda name: name != "loss")
 
 
 def _label(name: str) -> str:

@@ -30,11 +30,14 @@ def read(
         kinds, kind_of = table.distinct("''" if kind is None else f"c{kind}")
         user_of = np.zeros_like(item_of) if who is None else _ids(table, who)[1]
         times = None if when is None else _times(table, when, dates, user_of)
+        place = rows.columns.index(table.columns[thing].lower())
         taken = {table.columns[column].lower() for column in used}
     for warning in dict.fromkeys(rows.warnings + table.warnings):
         remark(f"Warning: {warning}")
     if len(rows.users) > 1:
         remark(f"{path} has {len(rows.users):,} users. Using the first, {show(rows.users[0])}.")
+    # Rows with no item were left out above, and must be here too, or data would go to other events.
+    filled = (row for row in rows.rows if row[place] is not None)
     events = [
         Event(
             items[item_of[at]],
@@ -42,6 +45,6 @@ def read(
             None if times is None else float(times[at]),
             {n: v for n, v in zip(rows.columns, row, strict=True) if n not in taken},
         )
-        for at, row in zip(np.flatnonzero(user_of == 0), rows.rows, strict=False)
+        for at, row in zip(np.flatnonzero(user_of == 0), filled, strict=False)
     ]
     return sorted(events, key=lambda event: event.time or 0)

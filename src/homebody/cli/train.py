@@ -30,7 +30,12 @@ def train(
     from homebody.cli import _curve, _output
     from homebody.simulate import train
 
-    with _output.progress() as progress:
+    with _output.progress() as bars:
+
+        def progress(_: str, done: int, total: int) -> None:
+            if done < total:  # a round's end has a line of its own
+                bars("This round's devices", done, total)
+
         result = train(
             app,
             log,
@@ -47,7 +52,7 @@ def train(
             seed=seed,
             out=out,
             resume=resume,
-            progress=lambda _, done, total: progress("This round's devices", done, total),
+            progress=progress,
             on_round=_curve.announce,
         )
     _curve.show(result, out, json)

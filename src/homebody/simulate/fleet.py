@@ -12,7 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
@@ -98,6 +98,7 @@ class Fleet:
         self._pool = loky.ProcessPoolExecutor(
             self._workers, initializer=_end_with, initargs=(os.getpid(),), env=_ONE_THREAD
         )
+        self._sweeper = ThreadPoolExecutor(1)
         self._visits = visits
 
     def visit(
@@ -124,12 +125,12 @@ class Fleet:
             yield running.popleft().result()
 
     def retire(self, numbers: Iterable[int]) -> None:
-        """Delete these people's devices."""
-        for number in numbers:
-            shutil.rmtree(self._setting.home(number), ignore_errors=True)
+        """Delete these people's devices, beside whatever comes next: it mostly waits for disk."""
+        self._sweeper.submit(_sweep, [self._setting.home(number) for number in numbers])
 
     def close(self) -> None:
         self._pool.shutdown(kill_workers=True)
+        self._sweeper.shutdown()
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,11 @@ class _Trip(Generic[T]):
         elif new:
             home.rename(final)
         return result
+
+
+def _sweep(homes: list[Path]) -> None:
+    for home in homes:
+        shutil.rmtree(home, ignore_errors=True)
 
 
 def _end_with(parent: int) -> None:
