@@ -7,8 +7,8 @@ import sys
 
 import typer
 
-from homebody.cli import app as apps
 from homebody.cli import (
+    apps,
     demo,
     dev,
     device,
