@@ -134,11 +134,16 @@ def numpy_share(users, cohort, rounds):
     """Only the rows that a user touches, as in Homebody's model. Returns updates a second."""
     weights = np.zeros((len(ITEMS) + 1, len(ITEMS)), np.float32)
     velocity, rng, turns = np.zeros_like(weights), np.random.default_rng(), itertools.cycle(users)
+    others = {n: 1 - np.eye(n, dtype=np.float32) for n in range(2, 9)}
+    cases = {
+        n: (np.pad(it, ((0, 0), (0, 1)), constant_values=0.25), 1e9 * it, np.arange(n))
+        for n, it in others.items()
+    }
     started = time.perf_counter()
     for _ in range(rounds):
         total = 5 * rng.standard_normal(weights.shape, np.float32)
         for items in itertools.islice(turns, cohort):
-            rows, (inputs, known, each) = [*items, len(ITEMS)], softmax._cases(len(items))
+            rows, (inputs, known, each) = [*items, len(ITEMS)], cases[len(items)]
             scores = inputs @ weights[rows]
             scores[:, items] -= known
             errors = np.exp(scores - scores.max(axis=1, keepdims=True))
