@@ -18,7 +18,8 @@ The enclave is simulated and you hold every key, so this protects nothing from t
 Next, in another terminal:
 
   homebody new shop
-  homebody pack shop
+  homebody app publish shop{option}
+  homebody task create shop topic_counts{option}
   homebody device set server={url} {setting}
 
 Ctrl-C stops everything."""
@@ -43,14 +44,15 @@ def dev(
     new, business = not key.exists(), Signer(disk.read_secret(key, create=True)).public
     if new:
         _output.remark(f"Made the business key {key}. Back it up and keep it secret.")
-    folder = folder or platformdirs.user_data_path("homebody") / "dev"
-    with suppress(KeyboardInterrupt), LocalStack(folder, port) as stack:
+    usual = platformdirs.user_data_path("homebody") / "dev"
+    with suppress(KeyboardInterrupt), LocalStack(folder or usual, port) as stack:
         client, trust = stack.folder / "client.json", str(stack.trust_file)
         fields = {"server": stack.url, "token": stack.token_for(business), "trust": trust}
         disk.write_whole(client, config.as_json(fields))
         places = {"trust": trust, "client": client, "logs": stack.log("*")}
         setting = shlex.quote(f"trust={trust}")
-        print(_READY.format(url=stack.url, setting=setting, **places), flush=True)
+        option = f" --client {shlex.quote(str(client))}" if folder else ""
+        print(_READY.format(url=stack.url, setting=setting, option=option, **places), flush=True)
         while True:
             time.sleep(0.5)
             stack.check()

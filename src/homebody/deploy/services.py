@@ -1,5 +1,6 @@
 """Builds each service from its file. The enclave's and a coordinator's load no server code."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from homebody.core.attestation import EnclavePolicy
-from homebody.core.errors import InputError
+from homebody.core.errors import InputError, MachineError
 from homebody.core.keys import Opener, Signer
 from homebody.core.rounds import Party, Trust
 from homebody.deploy import config
@@ -33,9 +34,13 @@ def enclave_keys(path: Path) -> EnclavePolicy:
 
 
 def coordinator_keys(path: Path) -> Party:
-    """Make the key and the token if they are absent, and return the public keys."""
+    """Make the token, and the key with its database, if absent. Return the public keys."""
+    from homebody.coordinator import Coordinator
+
     file = config.load(path, config.CoordinatorFile)
     _make_token(file.token_file)
+    if not file.key_file.exists():  # only a new key may start with no pins
+        Coordinator(file.database, os.urandom(32), EnclavePolicy()).close()
     secret = read_secret(file.key_file, create=True)
     return Party(Signer(secret).public, Opener(secret).public)
 
@@ -56,6 +61,12 @@ def serve_coordinator(path: Path) -> None:
     file = config.load(path, config.CoordinatorFile)
     tokens, secret = config.read_tokens(file.token_file), read_secret(file.key_file, create=False)
     policy = config.read_enclaves(file.enclave_files)
+    # An old round's sealed shares are public, so this key with no pins would grant them again.
+    if not (file.database.is_file() and file.database.stat().st_size):
+        raise MachineError(
+            f"{file.database} is missing or empty, and without its pins this coordinator could "
+            "allow a second batch. Put it back, or move the key away and run `homebody serve keys`."
+        )
     with closing(Coordinator(file.database, secret, policy)) as coordinator:
         _serve(api.create_app(coordinator, *tokens), file.listen)
 
