@@ -1,5 +1,6 @@
 """A business's client for the server. It needs the `server` extra."""
 
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -88,6 +89,8 @@ class Business:
         enough: int | None = None,
         again_days: float | None = None,
     ) -> Json:
+        if again_days is not None and not math.isfinite(again_days):  # JSON would make it null
+            raise InputError(f"again_days must be a number of days, not {again_days}.")
         sent: Json = {"app": app, "task": task, "instance": instance, "enough": enough}
         sent |= {"round_seconds": round_seconds, "again_days": again_days}
         return dict(self._json("POST", "tasks", json=sent))
@@ -107,6 +110,10 @@ class Business:
 
     def cancel(self, id: str) -> Json:
         return dict(self._json("POST", "tasks", id, "cancel"))
+
+    def close_round(self, id: str) -> Json:
+        """End the task's open round now, and release the reports that it has."""
+        return dict(self._json("POST", "tasks", id, "close-round"))
 
     def watch(self, id: str, timeout: float | None = None) -> Iterator[Json]:
         """The task each time that it changes, until it no longer runs."""

@@ -19,6 +19,9 @@ MEDIA_TYPES: dict[Format, str] = {
     "msgpack": "application/vnd.msgpack",
 }
 
+# Post-processing can give any value, even a `Released` that it made up.
+_UNFIT = (TypeError, ValueError, LookupError, RecursionError, safetensors.SafetensorError)
+
 _Table = tuple[Sequence[str], Iterable[Sequence[object]]]
 
 
@@ -45,7 +48,7 @@ def render(value: object, label: Label, format: Format) -> bytes:
                 return _csv(_table(value), label)
             case "safetensors":
                 return _safetensors(value, label)
-    except (TypeError, ValueError, RecursionError, safetensors.SafetensorError) as error:
+    except _UNFIT as error:
         raise InputError(f"{label.name} can't be {format} ({error}). Try another format.") from None
 
 

@@ -1,0 +1,191 @@
+import json
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import harness
+import pytest
+from harness import DAY, refusal
+from hosted import counting, hosting, training
+
+from homebody import Refused
+from homebody.core import bundle
+from homebody.server import Server, api, scheduler
+
+
+@pytest.fixture
+def host(world):
+    with hosting(world) as running:
+        yield running
+
+
+@pytest.fixture
+def later(monkeypatch, host):
+    """Moves the server's clock on."""
+
+    def move(seconds):
+        clock = SimpleNamespace(time=lambda: time.time() + seconds)
+        monkeypatch.setattr(scheduler, "time", clock)
+
+    return move
+
+
+def model(host):
+    data = host.business.bundle("shop", host.business.versions()[0]["version"])
+    return json.loads(bundle.read_files(*bundle.unpack(data))["content/model"])
+
+
+def first_cells(host, task):
+    numbers = range(task["number"])
+    return [host.business.release(task["id"], number=n)["value"]["values"][0] for n in numbers]
+
+
+def test_a_task_runs_unattended_with_post_processing_in_the_sandbox(host):
+    task_id = host.start(counting(2, then="who")[0])
+    with host.unattended(host.scheduler):
+        task = host.business.wait(task_id, timeout=120)
+    assert (task["state"], task["number"]) == ("done", 2)
+    assert [(each["state"], each["summed"]) for each in task["rounds"]] == [("released", 1)] * 2
+    assert host.business.release(task_id)["value"] == "confined"
+
+
+def test_a_round_ends_at_its_deadline(host, later):
+    task_id = host.start(counting()[0], enough=None, round_seconds=1000)
+    for _ in range(3):
+        host.step()
+        host.report()
+    assert host.business.task(task_id)["rounds"][0]["state"] == "open"
+    later(1001)
+    assert host.finish(task_id)["state"] == "done"
+
+
+def test_a_release_publishes_itself_and_keeps_a_staged_version_staged(host):
+    host.business.delegate(host.secret)
+    task_id = host.start(training(3))
+    host.business.set_rollout("shop", 1, 0.1)
+    task = host.finish(task_id)
+    assert [(each["version"], each["rollout"]) for each in host.business.versions()] == [
+        (version, 0.1) for version in (4, 3, 2, 1)
+    ]
+    assert model(host) == pytest.approx(sum(first_cells(host, task)))
+
+
+def test_a_slow_scheduler_never_publishes_an_old_model_over_a_new_one(host):
+    host.business.delegate(host.secret)
+    task_id = host.start(training(2))
+    stale = host.storage.jobs.get(host.world.business.public, task_id)
+    host.finish(task_id)
+    newest = model(host)
+    host.scheduler._publish(stale, host.scheduler.run_of(stale))
+    assert model(host) == newest
+
+
+def test_again_days_retrains_a_new_instance_when_the_time_comes(host, later):
+    host.business.delegate(host.secret)
+    host.run(training(), again_days=7)
+    first, second = host.business.tasks()
+    assert second["instance"] != first["instance"]
+    assert second["created"] == pytest.approx(first["created"] + 7 * DAY, abs=1)
+    host.step()
+    assert host.open_rounds() == []
+    later(7 * DAY)
+    retrained = host.finish(second["id"])
+    assert [model(host)] == first_cells(host, retrained)
+    assert [task["state"] for task in host.business.tasks()] == ["done", "done", "running"]
+
+
+def test_a_paused_task_releases_nothing_and_loses_nothing(host):
+    task_id = host.start(counting()[0])
+    host.step()
+    assert host.business.pause(task_id)["state"] == "paused"
+    host.report()
+    assert not host.step()
+    assert host.storage.rounds.leaves() == []
+    host.business.resume(task_id)
+    assert host.finish(task_id)["rounds"][0]["summed"] == 1
+    assert refusal(host.business.pause, task_id) == "wrong-state"
+
+
+def test_cancelling_deletes_the_reports_unread(host):
+    task_id = host.start(counting()[0])
+    host.step()
+    host.report()
+    (round_,) = host.business.cancel(task_id)["rounds"]
+    assert (round_["state"], round_["accepted"]) == ("cancelled", 1)
+    assert not host.step()
+    assert list(host.storage.inbox.ids(bytes.fromhex(round_["id"]))) == []
+    assert refusal(host.business.resume, task_id) == "wrong-state"
+
+
+def test_a_task_cancelled_as_its_round_starts_leaves_no_round_open(host, monkeypatch):
+    task_id, make_key = host.start(counting()[0]), host.world.enclave.make_key
+
+    def cancel_first(descriptor):
+        host.business.cancel(task_id)
+        return make_key(descriptor)
+
+    monkeypatch.setattr(host.world.enclave, "make_key", cancel_first)
+    host.step()
+    assert [each["state"] for each in host.business.task(task_id)["rounds"]] == ["cancelled"]
+
+
+def test_two_schedulers_on_one_database_give_one_release(world, database, monkeypatch):
+    monkeypatch.setattr("homebody.server.jobs._CLAIM_SECONDS", 0)  # so both do every step
+    with hosting(world, database) as host, closing(api.open_storage(host.settings)) as storage:
+        host.business.delegate(host.secret)
+        task_id, other = host.start(training(4)), Server(storage, world.enclave, world.coordinators)
+        with host.unattended(
+            host.scheduler, scheduler.Scheduler(other, world.quorum, world.sandbox)
+        ):
+            task = host.business.wait(task_id, timeout=120)
+        assert task["state"] == "done", task["status"]
+        assert len(storage.rounds.leaves()) == storage.sql.value("select count(*) from rounds") == 4
+        assert len(host.business.versions()) == 5
+        assert model(host) == pytest.approx(sum(first_cells(host, task)))
+
+
+def test_failed_post_processing_shows_its_traceback_and_a_retry_costs_nothing(host):
+    task = host.finish(host.start(counting(then="broken")[0]))
+    assert task["state"] == "failed"
+    assert "in broken" in task["status"] and "ZeroDivisionError: a slip" in task["status"]
+    host.business.resume(task["id"])
+    assert host.finish(task["id"])["rounds"] == task["rounds"]
+
+
+def test_a_lasting_refusal_fails_the_task_until_it_is_resumed(host, monkeypatch):
+    def refuse(_):
+        raise Refused("wrong-measurement", "The enclave runs other code.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(host.world.coordinators[1], "grant", refuse)
+        task = host.finish(host.start(counting()[0]))
+    assert task["state"] == "failed" and "other code" in task["status"]
+    host.business.resume(task["id"])
+    assert host.finish(task["id"])["rounds"][0]["summed"] == 1
+
+
+def test_an_outage_that_outlasts_an_unopened_round_loses_no_repeat(host, later, monkeypatch):
+    task_id = host.start(counting()[0], round_seconds=100)
+    with monkeypatch.context() as patch:
+        patch.setattr(host.world.coordinators[1], "endorse", harness.unreachable)
+        for _ in range(10):
+            host.step()
+    task = host.business.task(task_id)
+    assert task["state"] == "running" and task["status"].startswith("Delayed")
+    later(101)
+    (round_,) = host.finish(task_id)["rounds"]
+    assert round_["summed"] == 1 and round_["deadline"] > task["rounds"][0]["deadline"]
+
+
+def test_values_carried_by_previous_are_not_forgotten(host):
+    graph, noised = counting(5)
+    zero = graph.post_process("start")
+    last = graph.previous(zero, "add", "last")
+    graph.post_process("add", graph.previous(zero, "last", "last-but-one"), noised)
+    graph.release(last, "late")
+    task = host.run(graph)
+    a, b, c, d, _ = (
+        host.business.release(task["id"], "result", n)["value"]["values"][0] for n in range(5)
+    )
+    late = [host.business.release(task["id"], "late", n)["value"] for n in range(5)]
+    assert late == pytest.approx([0, a, b, a + c, b + d])

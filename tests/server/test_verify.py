@@ -1,0 +1,136 @@
+import json
+import os
+from pathlib import Path
+
+import harness
+import msgspec
+import pytest
+from hosted import command_line, counting, hosting
+from msgspec.structs import replace
+
+from homebody import Refused
+from homebody.core import merkle, receipts
+from homebody.core.formats import decode, encode
+from homebody.core.keys import Signed
+from homebody.core.rounds import Release
+from homebody.enclave import SimulatedPlatform
+from homebody.server import releases
+
+
+@pytest.fixture
+def host(world):
+    with hosting(world) as running:
+        yield running
+
+
+@pytest.fixture
+def homebody(host, tmp_path, monkeypatch, capsys):
+    return command_line(host, tmp_path, monkeypatch, capsys)
+
+
+def test_a_release_verifies_by_task_by_round_and_from_a_file(host, homebody):
+    task = host.run(counting(2)[0])
+    first, last = (each["id"] for each in task["rounds"])
+    said = homebody("verify", task["id"], "--save", "proofs")
+    assert last in said and "SIMULATED" in said and "figures of 'result' are those" in said
+    found = json.loads(homebody("verify", task["id"], "--number", 0, "--json"))
+    assert [(r["id"], r["signed"], r["attestation"]) for r in found["rounds"]] == [
+        (first, True, "simulated")
+    ]
+    assert first in homebody("verify", first)
+    assert "The server shows that log" in homebody("verify", f"proofs/{last}.proof")
+    assert "NOT CHECKED" in homebody("verify", f"proofs/{last}.proof", "--offline")
+
+
+def test_each_altered_part_of_a_proof_fails_at_its_step(host):
+    one, other = (host.business.proof(r["id"]) for r in host.run(counting(2)[0])["rounds"])
+    trust, signed = host.world.trust, decode(one.release, Signed)
+    release = decode(signed.body, Release)
+    altered = replace(release, cells=bytes(len(release.cells)))
+    assert receipts.verify(one, trust).signed == release
+
+    def logged(data):
+        """The operator writes the log, so it can hold anything."""
+        head = receipts.Head(1, merkle.leaf_hash(data))
+        return receipts.Proof(one.offer, data, head, 0, ())
+
+    for step, arguments in (
+        ("offer", (one, None)),
+        ("offer", (one, replace(trust, enclaves=SimulatedPlatform(os.urandom(32)).policy()))),
+        ("offer", (one, trust, receipts.verify(other, trust).round.id)),
+        ("signature", (logged(other.release), trust)),
+        ("signature", (logged(encode(replace(signed, body=encode(altered)))), trust)),
+        ("signature", (logged(encode(harness.stranger().sign(altered))), trust)),
+        ("signature", (logged(encode(releases.Estimate(b""))), trust)),
+        ("inclusion", (replace(one, index=1), trust)),
+        ("inclusion", (replace(one, path=other.path), trust)),
+    ):
+        with pytest.raises(Refused, match=f"failed at '{step}'"):
+            receipts.verify(*arguments)
+
+
+def test_figures_that_the_server_altered_fail(host, homebody, monkeypatch):
+    read = releases.read
+
+    def inflated(*arguments):
+        released = read(*arguments)
+        released.values = released.values + 1
+        return released
+
+    with monkeypatch.context() as patch:
+        patch.setattr(releases, "read", inflated)
+        task = host.run(counting()[0])
+    assert "failed at 'figures'" in homebody("verify", task["id"], status=1)
+
+
+def test_a_fetched_file_is_compared_with_what_was_signed(host, homebody):
+    task = host.run(counting()[0])
+    words = ("verify", task["rounds"][0]["id"], "--figures", "out.json")
+    homebody("task", "fetch", task["id"], "--out", "out.json")
+    assert "figures of 'result' are those" in homebody(*words)
+    real = json.loads(Path("out.json").read_text())
+    for change in (
+        {"value": real["value"] | {"reports": 1000}, "step": None},
+        {"attestation": "hardware"},
+        {"seal": "local"},
+        {"rounds": {}},
+        {"name": "other"},
+    ):
+        Path("out.json").write_text(json.dumps(real | change))
+        assert "failed at 'figures'" in homebody(*words, status=1)
+
+
+@pytest.mark.parametrize("settings", [{"then": "table"}, {"repeats": 2, "band": 2, "joins": 1}])
+def test_figures_that_were_worked_on_are_not_called_signed(host, homebody, settings):
+    found = json.loads(homebody("verify", host.run(counting(**settings)[0])["id"], "--json"))
+    assert (found["figures_match"], found["figures_not_compared"]) == ([], ["result"])
+
+
+def test_a_local_noise_release_says_that_no_enclave_signed_it(host, homebody):
+    task = host.run(counting(local=True)[0])
+    assert "NO ENCLAVE SIGNATURE" in homebody("verify", task["id"])
+    label = host.business.release(task["id"])
+    assert (label["seal"], label["attestation"]) == ("local", "none")
+
+
+def test_a_log_that_was_rewritten_or_cut_fails_against_a_saved_head(host, homebody):
+    first = host.run(counting(2)[0])["rounds"][0]["id"]
+    words, head = ("verify", first, "--head", "head.json"), Path("head.json")
+    assert "No earlier head" in homebody(*words, "--save", ".")
+    host.run(counting()[0])
+    assert "only added to it" in homebody(*words)
+    assert msgspec.json.decode(saved := head.read_bytes(), type=receipts.Head).size == 3
+
+    host.storage.sql.run("update receipts set leaf = ? where seq = 1", bytes(32))
+    assert "failed at 'consistency'" in homebody(*words, status=1)
+    assert "failed at 'consistency'" in homebody("verify", f"{first}.proof", status=1)
+    host.storage.sql.run("delete from receipts where seq > 0")
+    assert "failed at 'consistency'" in homebody(*words, status=1)
+    assert head.read_bytes() == saved
+
+
+def test_what_is_no_proof_gets_one_clear_error(homebody):
+    Path("junk").write_bytes(b"\0junk")
+    assert "failed at 'proof'" in homebody("verify", "junk", "--offline", status=1)
+    assert "no task's id" in homebody("verify", "missing", status=2)
+    assert "no task with that id" in homebody("verify", "0" * 16, status=1)
