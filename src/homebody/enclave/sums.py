@@ -8,7 +8,7 @@ The caller owes a secret noise stream that it uses for nothing else.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from homebody.core.errors import Refused
 from homebody.core.formats import digest
 from homebody.core.keys import Opener
 
-_CHUNK = 2**20  # bytes of reports that are checked together
+_CHUNK = 2**16  # bytes of reports that are checked together, few enough to stay in the cache
 
 
 class RawSum(NamedTuple):
@@ -32,17 +32,48 @@ class RawSum(NamedTuple):
 
 
 class _VectorTally:
+    """Does what `bounding.add_into` does, to many reports at once. Any report that is not plainly
+    valid goes through `add_into` itself, which names the fault."""
+
     def __init__(self, layout: bounding.Layout) -> None:
         self._layout, self._total = layout, np.zeros(layout.size, np.int64)
+        self._row = np.dtype(
+            [
+                ("indices", bounding._index_type(layout), (layout.slots or 0,)),
+                ("values", bounding._value_type(layout), (layout.slots or layout.size,)),
+            ]
+        )
 
     def add(self, plaintexts: Sequence[bytes]) -> Counter[str]:
+        whole = [each for each in plaintexts if len(each) == self._row.itemsize]
+        others = [each for each in plaintexts if len(each) != self._row.itemsize]
+        rows = np.frombuffer(b"".join(whole), self._row)
+        if not (valid := self._plainly_valid(rows["indices"], rows["values"])).all():
+            rows, others = rows[valid], others + [whole[n] for n in np.flatnonzero(~valid)]
+        if self._layout.slots is None:
+            self._total += rows["values"].sum(axis=0, dtype=np.int64)
+        else:
+            cells, amounts = rows["indices"].astype(np.intp), rows["values"].astype(np.int64)
+            np.add.at(self._total, cells.ravel(), amounts.ravel())
         rejected = Counter[str]()
-        for plaintext in plaintexts:
+        for plaintext in others:
             try:
                 bounding.add_into(self._total, self._layout, plaintext)
             except Refused as refusal:
                 rejected[refusal.reason] += 1
         return rejected
+
+    def _plainly_valid(self, indices: NDArray[Any], values: NDArray[Any]) -> NDArray[np.bool_]:
+        # Exact in float64, for the reason given in `bounding`.
+        squares = np.einsum("ij,ij->i", values, values, dtype=np.float64)
+        valid: NDArray[np.bool_] = squares <= self._layout.bound**2
+        if self._layout.slots is not None:
+            # The indices rise up to some slot. From the first that doesn't, all is padding.
+            stalls = indices[:, 1:] <= indices[:, :-1]
+            valid &= (stalls[:, :-1] <= stalls[:, 1:]).all(axis=1)
+            valid &= ~(stalls & (values[:, 1:] != 0)).any(axis=1)
+            valid &= indices.max(axis=1) < self._layout.size
+        return valid
 
     def result(self) -> tuple[list[bytes], NDArray[np.int64]]:
         return [], self._total

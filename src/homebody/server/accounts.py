@@ -32,11 +32,14 @@ class Accounts:
         return token
 
     def tokens(self) -> list[Token]:
-        rows = self._sql.run("select id, business, kind, created from tokens order by created")
+        query = "select id, business, kind, created from tokens where hash is not null"
+        rows = self._sql.run(f"{query} order by created")
         return [Token(*row) for row in rows]
 
     def revoke(self, token_id: str) -> None:
-        if not self._sql.run("delete from tokens where id = ? returning id", token_id):
+        """The row stays, so that revoking the last enrolment token does not let everyone in."""
+        query = "update tokens set hash = null where id = ? and hash is not null returning id"
+        if not self._sql.run(query, token_id):
             raise Refused("unknown-token", "There is no token with that id. List the tokens.")
 
     def business_of(self, token: str) -> bytes:
@@ -46,9 +49,10 @@ class Accounts:
         return bytes(business)
 
     def enrolments(self, business: bytes) -> set[bytes]:
-        """Hashes of the tokens that its devices upload with. With none, anyone may upload."""
+        """Hashes of the tokens that its devices upload with. With none, anyone may upload.
+        A revoked one is empty, and so matches no token."""
         query = "select hash from tokens where business = ? and kind = 'enrolment'"
-        return {hashed for (hashed,) in self._sql.run(query, business)}
+        return {hashed or b"" for (hashed,) in self._sql.run(query, business)}
 
     def set_signer(self, business: bytes, secret: bytes | None) -> None:
         """Lets the server sign as the business, which it needs to publish a task's content."""

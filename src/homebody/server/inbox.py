@@ -10,12 +10,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from homebody.core.errors import Refused
+from homebody.core.errors import MachineError, Refused
 from homebody.core.formats import digest
 from homebody.server.blobs import Blobs
 from homebody.server.sql import Sql
 
 _PAGE = 20_000
+_IN_MEMORY = 2**25  # bytes of a round's reports, beyond which they are spooled to a file
 _ADVICE = {
     "round-closed": "Round closed: it takes no reports. Join the next.",
     "wrong-size": "The report is not of the size that its round describes.",
@@ -33,33 +34,33 @@ class Inbox:
 
     def add(self, round_id: bytes, reports: Sequence[bytes], now: float) -> list[str | None]:
         """For each report, None once it is stored, or the reason that it is not."""
-        size, accepted = self._terms(round_id, now)
-        fitting = [report for report in reports if len(report) == size]
+        size = self._size(round_id, now)
+        fitting: dict[bytes, int] = {}  # for each distinct report's digest, its first index
+        for index, report in enumerate(reports):
+            if size and len(report) == size:
+                fitting.setdefault(digest(report), index)
         segment = os.urandom(8).hex()
-        if fitting:
-            self._blobs.put(f"{round_id.hex()}/{segment}", b"".join(fitting))
+        try:
+            if fitting:
+                data = b"".join(reports[index] for index in fitting.values())
+                self._blobs.put(f"{round_id.hex()}/{segment}", data)
+        except MachineError:
+            if size := self._size(round_id, now):  # otherwise the round's end removed its folder
+                raise
         with self._sql.transaction():
-            size, accepted = self._terms(round_id, now)  # it may have closed meanwhile
-            places = self._new(round_id, fitting) if size else {}
-            self._sql.run_many(
-                "insert into reports values (?, ?, ?, ?, ?)",
-                [
-                    (round_id, key, accepted + n, segment, p)
-                    for n, (p, key) in enumerate(places.items())
-                ],
-            )
-            query = "update rounds set accepted = accepted + ? where id = ?"
-            self._sql.run(query, len(places), round_id)
-            place = iter(range(len(fitting)))
+            size = size and self._size(round_id, now)  # it may have closed meanwhile
+            stored = self._record(round_id, segment, fitting) if size and fitting else set()
             reasons = [
-                "round-closed" if not size
+                None if index in stored
+                else "round-closed" if not size
                 else "wrong-size" if len(report) != size
-                else None if next(place) in places
                 else "duplicate"
-                for report in reports
+                for index, report in enumerate(reports)
             ]  # fmt: skip
             for reason, times in Counter(filter(None, reasons)).items():
                 self.count_rejection(round_id, reason, times)
+        if fitting and not size:
+            self._sweep(round_id)
         return reasons
 
     def count_rejection(self, round_id: bytes, reason: str, times: int) -> None:
@@ -75,45 +76,49 @@ class Inbox:
 
     def read(self, round_id: bytes, size: int, order: Literal["id", "seq"]) -> Iterator[bytes]:
         """The reports, by digest or by arrival. Segments are fetched once, to a local spool."""
-        starts: dict[str, int] = {}
-        with tempfile.TemporaryFile(buffering=0) as spool:
-            for _, segment, place in self._rows(round_id, order):
-                if segment not in starts:
-                    starts[segment] = spool.seek(0, os.SEEK_END)
-                    rest = memoryview(self._blobs.get(f"{round_id.hex()}/{segment}"))
-                    while rest:
-                        rest = rest[spool.write(rest) :]
-                spool.seek(starts[segment] + place * size)
+        spans: dict[str, tuple[int, int]] = {}
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY) as spool:
+            for _, segment, place in self._rows(round_id, order, "segment", "place"):
+                if segment not in spans:
+                    end = spool.seek(0, os.SEEK_END)
+                    length = spool.write(self._blobs.get(f"{round_id.hex()}/{segment}"))
+                    spans[segment] = end, length // size
+                start, count = spans[segment]
+                if place >= count:
+                    raise MachineError(
+                        f"The blob {round_id.hex()}/{segment} is cut short. Restore it."
+                    )
+                spool.seek(start + place * size)
                 yield spool.read(size)
 
     def delete(self, round_id: bytes) -> None:
         self._sql.run("delete from reports where round = ?", round_id)
         self._blobs.delete(round_id.hex())
 
-    def _terms(self, round_id: bytes, now: float) -> tuple[int, int]:
-        """The size of a report, which is 0 unless the round is open, and the number so far."""
-        query = "select report_size, accepted from rounds where id = ? and state = 'open'"
-        for size, accepted in self._sql.run(f"{query} and deadline >= ?", round_id, now):
-            return size, accepted
-        return 0, 0
+    def _size(self, round_id: bytes, now: float) -> int:
+        """The size of a report, or 0 unless the round is open."""
+        query = "select report_size from rounds where id = ? and state = 'open' and deadline >= ?"
+        return self._sql.value(query, round_id, now) or 0
 
-    def _new(self, round_id: bytes, reports: Sequence[bytes]) -> dict[int, bytes]:
-        """The digests that the round lacks, by their first place in `reports`."""
-        first: dict[bytes, int] = {}
-        for place, report in enumerate(reports):
-            first.setdefault(digest(report), place)
-        keys = list(first)
-        for start in range(0, len(keys), 500):
-            some = keys[start : start + 500]
-            query = (
-                f"select id from reports where round = ? and id in ({', '.join('?' * len(some))})"
-            )
-            for (known,) in self._sql.run(query, round_id, *some):
-                del first[known]
-        return {place: key for key, place in first.items()}
+    def _record(self, round_id: bytes, segment: str, reports: dict[bytes, int]) -> set[int]:
+        """Of a segment's reports, given as digest and index, the indices of the new ones."""
+        query = "select coalesce(max(seq) + 1, 0) from reports where round = ?"
+        first, indices = self._sql.value(query, round_id), list(reports.values())
+        rows = [(round_id, key, first + n, segment, n) for n, key in enumerate(reports)]
+        if (added := self._sql.insert_new("reports", rows)) < len(rows):
+            query = "select place from reports where round = ? and seq >= ?"
+            indices = [indices[place] for (place,) in self._sql.run(query, round_id, first)]
+        self._sql.run("update rounds set accepted = accepted + ? where id = ?", added, round_id)
+        return set(indices)
 
-    def _rows(self, round_id: bytes, order: Literal["id", "seq"]) -> Iterator[Any]:
-        query = f"select {order}, segment, place from reports where round = ? and {order} > ?"
+    def _sweep(self, round_id: bytes) -> None:
+        """A segment may have landed after the round's others were deleted."""
+        query = "select 1 from rounds where id = ? and state in ('released', 'cancelled')"
+        if self._sql.run(query, round_id):
+            self._blobs.delete(round_id.hex())
+
+    def _rows(self, round_id: bytes, order: Literal["id", "seq"], *more: str) -> Iterator[Any]:
+        query = f"select {', '.join((order, *more))} from reports where round = ? and {order} > ?"
         last: bytes | int = b"" if order == "id" else -1
         while rows := self._sql.run(f"{query} order by {order} limit {_PAGE}", round_id, last):
             yield from rows

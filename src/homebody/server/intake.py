@@ -1,8 +1,10 @@
 """Takes uploads. Those that arrive while one batch is being stored make up the next."""
 
 import asyncio
+import ipaddress
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from typing import NamedTuple
 
 from homebody.core.errors import Refused
@@ -19,13 +21,18 @@ _MOST_WAITING = 256 * 2**20  # bytes
 class _Door(NamedTuple):
     status: Status
     enrolments: set[bytes]
-    read_at: float
+
+
+class _TooMany(Refused):
+    def __init__(self, retry_after: float) -> None:
+        super().__init__("rate-limited", "Too many uploads from this address. Try again later.")
+        self.retry_after = retry_after
 
 
 class Intake:
     def __init__(self, storage: Storage, uploads_a_minute: float) -> None:
         self._storage, self._rate = storage, uploads_a_minute
-        self._doors: dict[bytes, _Door] = {}
+        self._doors: dict[bytes, asyncio.Task[_Door]] = {}
         self._allowances: OrderedDict[str, tuple[float, float]] = OrderedDict()
         self._waiting: dict[bytes, list[tuple[bytes, asyncio.Future[str | None]]]] = {}
         self._waiting_bytes = 0
@@ -33,12 +40,8 @@ class Intake:
 
     async def admit(self, round_id: bytes, client: str, token: str) -> int:
         """The size of the report to read. Everything here comes before reading it."""
-        self._limit(client)
-        door = self._doors.get(round_id)
-        if door is None or time.monotonic() - door.read_at > _FRESH or door.status.state == "keyed":
-            if len(self._doors) > 1000:
-                self._doors.clear()
-            door = self._doors[round_id] = await asyncio.to_thread(self._read, round_id)
+        self._limit(_network(client))
+        door = await self._door(round_id)
         if door.enrolments and digest(token.encode()) not in door.enrolments:
             raise Refused(
                 "unauthorised", "This business takes reports only with its enrolment token."
@@ -74,9 +77,24 @@ class Intake:
                         outcome.set_result(reason)
             self._waiting_bytes -= sum(map(len, reports))
 
+    async def _door(self, round_id: bytes) -> _Door:
+        """Requests that come together share one look at the database. A failure is not kept."""
+        if (reading := self._doors.get(round_id)) is None:
+            reading = asyncio.create_task(asyncio.to_thread(self._read, round_id))
+            self._doors[round_id] = reading
+
+            def expire(done: asyncio.Task[_Door]) -> None:
+                if done.cancelled() or done.exception():
+                    del self._doors[round_id]
+                else:
+                    done.get_loop().call_later(_FRESH, self._doors.pop, round_id)
+
+            reading.add_done_callback(expire)
+        return reading.result() if reading.done() else await asyncio.shield(reading)
+
     def _read(self, round_id: bytes) -> _Door:
         status = self._storage.rounds.status(round_id)
-        return _Door(status, self._storage.accounts.enrolments(status.business), time.monotonic())
+        return _Door(status, self._storage.accounts.enrolments(status.business))
 
     def _limit(self, client: str) -> None:
         """A bucket for each address, holding a minute's uploads. It stays in memory."""
@@ -87,4 +105,13 @@ class Intake:
         if len(self._allowances) > _MOST_CLIENTS:
             self._allowances.popitem(last=False)
         if left < 1:
-            raise Refused("rate-limited", "Too many uploads from this address. Try again later.")
+            raise _TooMany((1 - left) * 60 / self._rate)
+
+
+def _network(client: str) -> str:
+    """One subscriber has a whole /64 of IPv6 addresses."""
+    if ":" in client:
+        with suppress(ValueError):  # a proxy may forward any text
+            address = ipaddress.IPv6Address(client)
+            return str(address.ipv4_mapped or address.packed[:8].hex())
+    return client

@@ -14,7 +14,7 @@ import msgspec
 
 from homebody.coordinator import Coordinator
 from homebody.core import rounds, values
-from homebody.core.errors import InputError, MachineError, Refused
+from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.core.keys import Signed
 from homebody.enclave import Enclave
@@ -76,10 +76,15 @@ class Server:
         round_ = self._rounds.get(round_id)
         if round_.state in ("keyed", "cancelled"):
             raise Refused("round-not-open", "This round never opened, or was cancelled.")
-        release = round_.release or self._release(round_)
-        self._rounds.release(round_id, release)
-        # If two servers finished the round at once, the one that saved first had all the reports.
-        release = self._rounds.get(round_id).release or release
+        try:
+            if round_.release is None:
+                self._rounds.release(round_id, self._release(round_))
+        except (HomebodyError, OSError):
+            # Another server may have finished first, and deleted the reports and the shares.
+            if self._rounds.status(round_id).state != "released":
+                raise
+        release = self._rounds.get(round_id).release  # the first saved, which had every report
+        assert release is not None
         self._inbox.delete(round_id)
         for coordinator in self._coordinators if round_.descriptor.quorum else ():
             with suppress(*_UNAVAILABLE):  # its pin still holds, and finishing again retries

@@ -1,14 +1,20 @@
 """A database that threads and processes share. Write transactions take turns, on either engine."""
 
+import re
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from homebody.core.errors import MachineError
+from homebody.core.errors import InputError, MachineError
 from homebody.server import schema
+
+PATIENCE = 30  # seconds that a writer waits for its turn
+
+_MOST_PARAMETERS = 10_000  # in one statement, which both engines limit
 
 
 class Sql:
@@ -22,8 +28,10 @@ class Sql:
         self._writing = threading.RLock()  # quicker than waiting inside the database
 
     def run(self, query: str, *parameters: object) -> list[Any]:
+        for parameter in parameters:
+            _check(parameter)
         with self._connection() as connection, closing(connection.cursor()) as cursor:
-            cursor.execute(query.replace("?", self._mark), parameters)
+            cursor.execute(self._native(query), parameters)
             return list(cursor.fetchall()) if cursor.description else []
 
     def value(self, query: str, *parameters: object) -> Any:
@@ -31,9 +39,19 @@ class Sql:
         rows = self.run(query, *parameters)
         return rows[0][0] if rows else None
 
-    def run_many(self, query: str, rows: Iterable[Sequence[object]]) -> None:
+    def insert_new(self, table: str, rows: Sequence[Sequence[object]]) -> int:
+        """Insert the rows whose keys are new, and return their number. Many go in one statement,
+        as each statement costs a round trip or a turn at the interpreter's lock."""
+        added, width = 0, len(rows[0]) if rows else 1
+        marks, most = f"({', '.join([self._mark] * width)})", _MOST_PARAMETERS // width
         with self._connection() as connection, closing(connection.cursor()) as cursor:
-            cursor.executemany(query.replace("?", self._mark), rows)
+            for start in range(0, len(rows), most):
+                some = rows[start : start + most]
+                values = ", ".join([marks] * len(some))
+                query = f"insert into {table} values {values} on conflict do nothing"
+                cursor.execute(query, [value for row in some for value in row])
+                added += cursor.rowcount
+        return added
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -42,9 +60,9 @@ class Sql:
             yield
             return
         with self._writing, self._connection() as connection:
-            for statement in self._begin:
-                self.run(statement)
             try:
+                for statement in self._begin:
+                    self.run(statement)
                 yield
                 self.run("commit")
             except BaseException:
@@ -53,8 +71,12 @@ class Sql:
                 raise
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _native(self, query: str) -> str:
+        return query if self._mark == "?" else query.replace("%", "%%").replace("?", self._mark)
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:
@@ -67,9 +89,10 @@ class Sql:
             self._held.connection = connection = connection or self._connect()
             yield connection
         except self._fault as error:
-            if connection:  # it may be broken, so the next call makes a new one
+            if connection:
                 connection.close()
                 connection = None
+            self.close()  # what broke one connection broke the idle ones, so start afresh
             cause = str(error).partition("\n")[0]
             raise MachineError(f"The server's database failed ({cause}). Check it.") from error
         finally:
@@ -82,20 +105,56 @@ def sqlite(path: Path, durable: bool = True) -> Sql:
     """Opens the file, and gives a new one its tables. That needs no server package."""
 
     def connect() -> sqlite3.Connection:
-        db = sqlite3.connect(path, isolation_level=None, timeout=30, check_same_thread=False)
-        db.execute(f"pragma synchronous = {'full' if durable else 'off'}")
+        db = sqlite3.connect(path, isolation_level=None, timeout=PATIENCE, check_same_thread=False)
+        with ExitStack() as unless_ready:
+            unless_ready.callback(db.close)
+            db.execute(f"pragma synchronous = {'full' if durable else 'off'}")
+            unless_ready.pop_all()
         return db
 
+    create_private(path)
     sql = Sql(connect, ["begin immediate"], "?", sqlite3.DatabaseError)
     with sql.transaction():
         if not sql.run("select 1 from sqlite_master"):
             for statements in schema.REVISIONS.values():
                 for statement in statements:
                     sql.run(statement)
-            sql.run("create table alembic_version (version_num varchar(32) primary key)")
+            sql.run("create table alembic_version (version_num varchar(32) not null primary key)")
             sql.run("insert into alembic_version values (?)", schema.NEWEST)
     if sql.value("select version_num from alembic_version") != schema.NEWEST:
         sql.close()
         raise MachineError(f"Another version of Homebody wrote {path}. Use that one, or upgrade.")
-    sql.run("pragma journal_mode = wal")
+    _log_ahead(sql)
     return sql
+
+
+def create_private(path: Path) -> None:
+    """The file may come to hold signing keys. SQLite gives its journals the same mode."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+    except OSError as error:
+        raise MachineError(f"Can't create {path}: {error.strerror}. Name another file.") from None
+
+
+def _log_ahead(sql: Sql) -> None:
+    """SQLite does not wait for the lock that this change needs, so the waiting is here."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            sql.run("pragma journal_mode = wal")
+            return
+        except MachineError as error:
+            busy = getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+            if not busy or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _check(value: object) -> None:
+    """What either engine can't store is the sender's fault, not the database's."""
+    if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+        raise InputError("Text must be valid Unicode, with no NUL character. Correct it.")
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise InputError("A whole number must fit in 64 bits. Use a smaller one.")

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `homebody.server.hosting.migrate` supplies the connection."""
+"""Alembic's entry point. `homebody.server.hosting` supplies the connection."""
 
 from alembic import context
 

@@ -1,0 +1,299 @@
+import os
+import sqlite3
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import fsspec
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+from harness import APP, FAINT, START, cells, refusal, report
+
+from homebody.core.errors import InputError, MachineError
+from homebody.core.formats import digest
+from homebody.server import Server, blobs, hosting, inbox, schema, sql
+from homebody.server.jobs import Job
+from homebody.server.roundbook import Round
+from homebody.server.storage import Storage
+
+BUSINESS, ROUND, SIZE = b"b" * 32, b"r" * 32, 8
+A, B, C = (letter * SIZE for letter in (b"a", b"b", b"c"))
+SECRET = "hunter2"
+
+
+@pytest.fixture(params=["folder", "fsspec"])
+def store(request, tmp_path):
+    return f"memory://{tmp_path}" if request.param == "fsspec" else str(tmp_path / "blobs")
+
+
+def blobs_of(store, round_id):
+    files, root = fsspec.url_to_fs(store)
+    return files.find(f"{root}/{round_id.hex()}")
+
+
+def with_round(storage, state="open"):
+    storage.rounds.add(Round(ROUND, BUSINESS, APP, START, SIZE, state, b"offer"))
+    return storage
+
+
+def serve_from(world, storage):
+    world.server = Server(storage, world.enclave, world.coordinators, world.clock.now)
+    return world.server
+
+
+def before(monkeypatch, owner, name, action):
+    """Run `action` just ahead of the next call."""
+    real = getattr(owner, name)
+
+    def call(*arguments):
+        monkeypatch.setattr(owner, name, real)
+        action()
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, call)
+
+
+def told(kind, action, *arguments):
+    """All that a log could show of the failure."""
+    with pytest.raises(kind) as caught:
+        action(*arguments)
+    return "".join(traceback.format_exception(caught.value))
+
+
+def test_a_round_is_summed_logged_and_its_reports_deleted(world, connect, database, store):
+    server = serve_from(world, storage := connect(database, store))
+    round_ = world.start(sigma=FAINT)
+    server.upload(round_.id, report(round_, 100), report(round_, 200))
+    server.upload(round_.id, report(round_, 400))
+    assert len(blobs_of(store, round_.id)) == 2
+    serve_from(world, connect(database, store))
+    assert abs(cells(world.finish(round_))[0] - 700) < 10
+    assert server.finish(round_.id) == storage.rounds.get(round_.id).release
+    assert (len(storage.rounds.leaves()), storage.rounds.place(round_.id)) == (1, 0)
+    assert blobs_of(store, round_.id) == list(storage.inbox.ids(round_.id)) == []
+
+
+def test_each_rejected_report_has_a_named_reason(connect, database, store):
+    storage = with_round(connect(database, store))
+    add = storage.inbox.add
+    assert add(ROUND, [B, b"", B], START) == [None, "wrong-size", "duplicate"]
+    assert add(ROUND, [A + b"x", B, C, A], START) == ["wrong-size", "duplicate", None, None]
+    assert add(ROUND, [bytes(SIZE), b""], START + 0.5) == ["round-closed"] * 2
+    assert storage.rounds.rejections(ROUND) == {"wrong-size": 2, "duplicate": 2, "round-closed": 2}
+    assert storage.rounds.status(ROUND).accepted == 3
+    assert list(storage.inbox.read(ROUND, SIZE, "seq")) == [B, C, A]
+    assert list(storage.inbox.read(ROUND, SIZE, "id")) == sorted([A, B, C], key=digest)
+    assert len(blobs_of(store, ROUND)) == 2
+
+
+def test_more_reports_than_a_statement_a_page_or_memory_holds(connect, database, monkeypatch):
+    monkeypatch.setattr(inbox, "_PAGE", 999)
+    monkeypatch.setattr(inbox, "_IN_MEMORY", 20_000)
+    storage, reports = with_round(connect(database)), [n.to_bytes(SIZE) for n in range(4500)]
+    storage.inbox.add(ROUND, reports[::2], START)
+    assert storage.inbox.add(ROUND, reports, START) == ["duplicate", None] * 2250
+    assert list(storage.inbox.read(ROUND, SIZE, "seq")) == reports[::2] + reports[1::2]
+    assert list(storage.inbox.ids(ROUND)) == sorted(map(digest, reports))
+
+
+@pytest.mark.parametrize("step", [(blobs.Folder, "put"), (blobs, "write_whole")])
+def test_a_report_in_flight_when_its_round_ends_is_not_left_behind(
+    world, connect, database, tmp_path, monkeypatch, step
+):
+    server, round_ = serve_from(world, connect(database)), world.start()
+    server.upload(round_.id, report(round_))
+    before(monkeypatch, *step, lambda: server.finish(round_.id))
+    assert refusal(server.upload, round_.id, report(round_)) == "round-closed"
+    assert blobs_of(str(tmp_path / "blobs"), round_.id) == []
+
+
+@pytest.mark.parametrize("step", ["ids", "read"])
+def test_a_server_overtaken_while_finishing_returns_the_same_release(
+    world, connect, database, monkeypatch, step
+):
+    slow, quick = serve_from(world, connect(database)), serve_from(world, connect(database))
+    round_, first = world.start(), []
+    quick.upload(round_.id, report(round_))
+    before(monkeypatch, slow.storage.inbox, step, lambda: first.append(quick.finish(round_.id)))
+    assert [slow.finish(round_.id)] == first
+    assert len(slow.storage.rounds.leaves()) == 1
+
+
+def test_a_segment_that_is_cut_short_or_missing_is_named(connect, tmp_path, store):
+    storage = with_round(connect(str(tmp_path / "db"), store))
+    storage.inbox.add(ROUND, [A, B], START)
+    (name,), (files, _) = blobs_of(store, ROUND), fsspec.url_to_fs(store)
+    for damage in lambda: files.pipe_file(name, A + b"b"), lambda: files.rm(name):
+        damage()
+        with pytest.raises(MachineError, match=name[-16:]):
+            list(storage.inbox.read(ROUND, SIZE, "id"))
+
+
+def test_versions_only_rise_and_never_change(world, connect, database, store):
+    bundles, app = connect(database, store).bundles, (world.business.public, APP)
+    content = {"large": os.urandom(50_000)}
+    first, second = (world.app(version=n, content=content) for n in (1, 2))
+    for data in first, second, second:
+        bundles.add(data, 0.5, increment=True)
+    for data in first, world.app(version=2):
+        assert refusal(bundles.add, data) == "old-version"
+    bundles.set_rollout(*app, 2, 1)
+    listed = [(each.version, each.rollout, each.base) for each in bundles.versions(app[0])]
+    assert listed == [(2, 1, 1), (1, 0.5, None)]
+    assert (bundles.newest(*app), bundles.get(*app, 2)) == (2, second)
+    assert len(bundles.get(*app, 2, since=1)) < len(second) / 10
+    assert refusal(bundles.get, BUSINESS, APP, 2) == "unknown-version"
+
+
+def test_tokens_are_kept_as_hashes_and_revoked(world, connect, database):
+    storage = connect(database)
+    accounts = storage.accounts
+    token, enrolment = accounts.add_token(BUSINESS), accounts.add_token(BUSINESS, "enrolment")
+    assert accounts.business_of(token) == BUSINESS
+    assert token.partition(".")[2] not in str(storage.sql.run("select * from tokens"))
+    accounts.revoke(name := token.partition(".")[0])
+    assert {refusal(accounts.business_of, each) for each in (token, enrolment)} == {"unauthorised"}
+    assert refusal(accounts.revoke, name) == "unknown-token"
+    assert [each.kind for each in accounts.tokens()] == ["enrolment"]
+
+
+def test_a_task_is_claimed_once_and_its_first_page_stands(connect, database):
+    one, other = connect(database).jobs, connect(database).jobs
+    one.add(job := Job("id", BUSINESS, APP, 1, "count", "model", 60, None, None, 1.0, 1.0))
+    assert (one.claim(2.0), other.claim(2.0)) == (job, None)
+    one.notebook(job)["page"], other.notebook(job)["page"] = b"first", b"second"
+    assert dict(other.notebook(job)) == {"page": b"first"}
+    assert one.update(job, state="paused")
+    assert not other.update(job, state="done")
+
+
+def test_both_engines_treat_odd_values_alike(connect, database):
+    run = connect(database).sql.run
+    assert run("select '100%', ?", "?%s'") == [("100%", "?%s'")]
+    for value in "a\0", "\ud800", 2**63:
+        with pytest.raises(InputError):
+            run("select ?", value)
+
+
+@pytest.mark.parametrize("failure", [("select 1 from nowhere",), ("select ?", "\0")])
+def test_a_failed_transaction_leaves_nothing_and_frees_the_others(connect, database, failure):
+    storage = connect(database)
+    with pytest.raises((MachineError, InputError)), storage.sql.transaction():
+        with_round(storage).sql.run(*failure)
+    assert not storage.rounds.has(ROUND)
+    assert with_round(connect(database)).rounds.has(ROUND)
+
+
+def test_a_newer_database_is_refused_untouched(connect, database):
+    run = with_round(connect(database)).sql.run
+    run("update alembic_version set version_num = '9999'")
+    run("drop table pages")
+    with pytest.raises(MachineError, match="newer Homebody"):
+        connect(database)
+    assert run("select version_num, offer from alembic_version, rounds") == [("9999", b"offer")]
+    with pytest.raises(MachineError, match="pages"):
+        run("select 1 from pages")
+
+
+@pytest.mark.parametrize("opener", [Storage.at, lambda path: hosting.connect(str(path), "unused")])
+@pytest.mark.parametrize("newer", [True, False])
+def test_a_newer_or_damaged_file_keeps_its_bytes(tmp_path, opener, newer):
+    (path := tmp_path / "db").write_bytes(b"" if newer else b"damaged" * 1000)
+    if newer:
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript("create table alembic_version as select '9999' as version_num")
+    was = path.read_bytes()
+    with pytest.raises(MachineError):
+        opener(path)
+    assert path.read_bytes() == was
+
+
+def test_both_ways_of_creating_sqlite_give_one_private_schema(connect, tmp_path):
+    def shape(database):
+        named = database.run("select type, name from sqlite_master order by name")
+        parts = [database.run(f"pragma {kind}_info({name})") for kind, name in named]
+        return named, str(parts).lower(), database.run("select * from alembic_version")
+
+    with closing(sql.sqlite(tmp_path / "plain")) as plain:
+        assert shape(plain) == shape(connect(str(tmp_path / "migrated")).sql)
+        assert shape(plain)[2] == [(schema.NEWEST,)]
+        assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
+
+
+def test_threads_that_open_one_database_together_all_succeed(connect, database):
+    with ThreadPoolExecutor(4) as pool:
+        opened = list(pool.map(connect, [database] * 4))
+    assert {each.sql.value("select count(*) from alembic_version") for each in opened} == {1}
+
+
+def test_commits_are_flushed_whatever_the_default(connect, database):
+    query = "show synchronous_commit" if "://" in database else "pragma synchronous"
+    assert connect(database).sql.value(query) in ("on", 2)
+
+
+def test_one_failure_after_a_restart_renews_every_connection(connect, postgres):
+    storage = with_round(connect(postgres.new_database()))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(storage.sql.run, ["select pg_sleep(0.2)"] * 4))
+    postgres.stop()
+    try:
+        assert postgres.password not in told(MachineError, storage.inbox.add, ROUND, [A], START)
+    finally:
+        postgres.start()
+    assert storage.inbox.add(ROUND, [A], START) == [None]
+
+
+def test_a_connection_lost_in_a_transaction_acknowledges_nothing(connect, postgres, monkeypatch):
+    storage = with_round(connect(postgres.new_database()))
+    hang_up = "select pg_terminate_backend(pg_backend_pid())"
+    before(monkeypatch, storage.inbox, "count_rejection", lambda: storage.sql.run(hang_up))
+    with pytest.raises(MachineError):
+        storage.inbox.add(ROUND, [A, A], START)
+    assert storage.inbox.add(ROUND, [A], START) == [None]
+    assert storage.rounds.status(ROUND).accepted == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "url"),
+    [
+        (MachineError, "postgresql://owner:{0}@/postgres?host={1}&port=5432"),
+        (MachineError, "postgresql://owner@/postgres?host={1}/none&password={0}"),
+        (InputError, "postgresql://owner:{0}%zz@/postgres?host={1}"),
+        (InputError, "postgresql://owner:x@{0}@/postgres?host={1}"),
+        (InputError, "postgresql://owner:{0}/x@/postgres?host={1}"),
+        (InputError, "postgresql://owner:{0}@/postgres?host={1}&colour=red"),
+        (InputError, "mysql://owner:{0}@/postgres"),
+        (InputError, "host={1} password={0}"),
+    ],
+)
+def test_no_message_shows_the_password(connect, postgres, kind, url):
+    assert SECRET not in told(kind, connect, url.format(SECRET, postgres.folder))
+
+
+def test_a_drivers_own_exceptions_become_machine_errors(connect, tmp_path, monkeypatch):
+    class DriverError(Exception):
+        pass
+
+    def fail(*_, **__):
+        raise DriverError(SECRET)
+
+    storage = with_round(connect(database := str(tmp_path / "db"), f"memory://{tmp_path}"))
+    storage.inbox.add(ROUND, [A], START)
+    for name in "pipe_file", "cat_file", "rm":
+        monkeypatch.setattr(MemoryFileSystem, name, fail)
+    messages = [
+        told(MachineError, storage.inbox.add, ROUND, [B], START),
+        told(MachineError, list, storage.inbox.read(ROUND, SIZE, "id")),
+        told(MachineError, storage.inbox.delete, ROUND),
+    ]
+    assert all("DriverError" in each and SECRET not in each for each in messages)
+    assert storage.rounds.status(ROUND).accepted == 1
+    assert SECRET not in told(InputError, connect, database, f"nosuch://user:{SECRET}@bucket")
+
+
+def test_a_file_url_is_flushed_like_a_folder(connect, tmp_path, monkeypatch):
+    storage, flushed = with_round(connect(str(tmp_path / "db"), f"file://{tmp_path}/blobs")), []
+    monkeypatch.setattr(os, "fsync", lambda handle: flushed.append(os.fstat(handle).st_ino))
+    storage.inbox.add(ROUND, [A], START)
+    (segment,) = (tmp_path / "blobs" / ROUND.hex()).iterdir()
+    assert {path.stat().st_ino for path in (segment, *segment.parents[:2])} <= set(flushed)

@@ -1,0 +1,95 @@
+"""Several server processes on one database."""
+
+import multiprocessing
+import time
+from contextlib import closing
+
+import pytest
+from harness import START, batch_of, read_release, report
+
+from homebody.coordinator import Coordinator
+from homebody.core.errors import Refused
+from homebody.enclave import Enclave, SimulatedPlatform
+from homebody.server import Server, hosting
+
+
+@pytest.fixture
+def together():
+    """Runs each job in a process, and gives their results. A job calls `wait` to line up."""
+    context, processes = multiprocessing.get_context("fork"), []
+
+    def start(*jobs):
+        barrier, results = context.Barrier(len(jobs)), context.Queue()
+
+        def run(place, job):
+            try:
+                results.put((place, job(lambda: barrier.wait(60))))
+            except Exception as error:
+                results.put((place, repr(error)))
+
+        for each in enumerate(jobs):
+            processes.append(context.Process(target=run, args=each))
+            processes[-1].start()
+        return [result for _, result in sorted(results.get(timeout=120) for _ in jobs)]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.join()
+
+
+# The children use only connections of their own.
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+
+
+def test_servers_that_start_together_migrate_once(database, tmp_path, together):
+    def start(wait):
+        wait()
+        with closing(hosting.connect(database, str(tmp_path))) as storage:
+            return storage.sql.value("select count(*) from alembic_version")
+
+    assert together(start, start, start) == [1, 1, 1]
+
+
+def test_uploads_racing_two_finishers_give_one_release_of_what_was_acknowledged(
+    world, connect, database, tmp_path, together
+):
+    def new_server():
+        platform = SimulatedPlatform(world.platform_secret)
+        keepers = [
+            Coordinator(world.coordinator_file(place), secret, platform.policy())
+            for place, secret in enumerate(world.secrets)
+        ]
+        return Server(connect(database), Enclave(platform), keepers, lambda: START)
+
+    def upload(wait):
+        server, acknowledged = new_server(), []
+        wait()
+        try:
+            while True:
+                server.upload(round_.id, sent := report(round_, 1))
+                acknowledged.append(sent)
+        except Refused as refusal:
+            return refusal.reason, acknowledged
+
+    def finish(wait):
+        server = new_server()
+        wait()
+        while server.storage.rounds.status(round_.id).accepted < 40:
+            time.sleep(0.002)
+        return server.finish(round_.id)
+
+    storage = connect(database)
+    world.server = Server(storage, world.enclave, world.coordinators, world.clock.now)
+    round_ = world.start()
+    storage.close()  # no connection may cross a fork
+    world.close()
+    *uploads, one, other = together(upload, upload, upload, finish, finish)
+    assert [each[0] for each in uploads] == ["round-closed"] * 3, uploads
+    acknowledged = [sent for _, each in uploads for sent in each]
+    assert one == other == storage.rounds.get(round_.id).release
+    release = read_release(round_, one)
+    assert (release.batch, release.reports) == (batch_of(acknowledged), len(acknowledged))
+    assert len(storage.rounds.leaves()) == 1
+    assert storage.rounds.status(round_.id).accepted == len(acknowledged)
+    assert not list((tmp_path / "blobs").glob("*/*"))
