@@ -47,6 +47,7 @@ def test_the_documented_embedding_runs(world, tmp_path):
     assert len(code.partition("\n\n")[2].splitlines()) == 5
     assert python(tmp_path, code) == "{'version': 1, 'items': ['tea']}\n"
     with Device.open(tmp_path / "my-device") as device:
+        device.sync(tmp_path / "updates")
         assert device.request(APP).value == {"version": 2, "items": ["tea"]}
 
 

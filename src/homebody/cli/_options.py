@@ -16,6 +16,9 @@ Isolation = Annotated[
     Literal["pooled", "strict"],
     Option(help="strict forks a fresh sandbox for each call, as a real device does."),
 ]
+Network = Annotated[
+    bool, Option("--network", help="Run the real services as processes, and sync over HTTP.")
+]
 Seed = Annotated[int | None, Option(metavar="N", help="Repeat a run. Its noise is not secret.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Save the results in this folder.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -94,12 +94,13 @@ def _steering(action: str, help: str) -> None:
         as_json: Json = False,
     ) -> None:
         with connect(server, token, client) as business:
-            task = getattr(business, action)(id)
+            task = getattr(business, action.replace("-", "_"))(id)
         show(task, [_heading(task)], as_json)
 
 
 _steering("pause", "Start and release no more rounds. An open one goes on taking reports.")
 _steering("resume", "Go on with a paused or failed task.")
+_steering("close-round", "End the open round now, and release the reports that it has.")
 _steering("cancel", "Stop a task for good, and delete its open round's reports unread.")
 
 

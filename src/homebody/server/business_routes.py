@@ -173,10 +173,12 @@ def _add_tasks(router: APIRouter, storage: Storage, scheduler: Scheduler) -> Non
 
     @router.post("/tasks/{id}/{action}")
     def steer(
-        business: Caller, id: Id, action: Literal["pause", "resume", "cancel"]
+        business: Caller, id: Id, action: Literal["pause", "resume", "cancel", "close-round"]
     ) -> shapes.TaskDetail:
-        """Pause a task, resume a paused or failed one, or cancel one and delete its reports."""
+        """Pause a task, resume a paused or failed one, cancel one and delete its reports, or close
+        its open round before the deadline."""
         actions = {"pause": scheduler.pause, "resume": scheduler.resume, "cancel": scheduler.cancel}
+        actions["close-round"] = scheduler.close_round
         actions[action](jobs.get(business, id))
         return get_task(business, id)
 

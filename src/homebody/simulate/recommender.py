@@ -39,8 +39,11 @@ class Options:
     progress: Progress | None = None
     model: Model = "cooccurrence"
     rounds: int | None = None
+    network: bool = False
 
     def __post_init__(self) -> None:
+        if self.network and self.seed is not None:
+            raise InputError("The real enclave takes no seed. Leave out --seed or --network.")
         if self.model not in ("cooccurrence", "softmax"):
             raise InputError(f"model must be cooccurrence or softmax, not {self.model!r}.")
         if self.rounds is not None and self.model != "softmax":
@@ -52,6 +55,13 @@ class Options:
             raise InputError(f"The seed must be 0 or more, not {self.seed}.")
         if self.out is not None:
             folder.check_writable(self.out)
+
+    def world(self, rho: float, delta: float = 0.0) -> World:
+        if not self.network:
+            return World(rho, self.isolation, self.seed, self.progress, delta)
+        from homebody.simulate.network import NetworkWorld  # it needs the `server` extra
+
+        return NetworkWorld(rho, self.isolation, None, self.progress, delta)
 
 
 def simulate(
@@ -68,6 +78,7 @@ def simulate(
     epsilon: float = 1.0,
     delta: float = 1e-6,
     isolation: Isolation = "pooled",
+    network: bool = False,
     seed: int | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
@@ -79,7 +90,7 @@ def simulate(
     """
     started = clock.monotonic()
     out = None if out is None else Path(out)
-    options = Options(epsilon, delta, isolation, seed, out, progress, model, rounds)
+    options = Options(epsilon, delta, isolation, seed, out, progress, model, rounds, network)
     events = read_log(log, user=user, item=item, time=time, encoding=encoding)
     warnings, notes = list(events.warnings), []
     if test is None:
@@ -120,7 +131,7 @@ def _run(
     notes: list[str],
 ) -> Result:
     rho = budget.rho_for(options.epsilon, options.delta)
-    with World(rho, options.isolation, options.seed, options.progress) as world:
+    with options.world(rho) as world:
         if options.model == "softmax":
             model, advice = _train_softmax(world, train, catalogue, options), list[str]()
         else:
@@ -157,15 +168,16 @@ def _train(world: World, users: Users, catalogue: list[str], rho: float) -> tupl
         raise InputError(str(error)) from None
     code = files("homebody.apps.recommender").joinpath("app.py").read_bytes()
     _publish(world, graph(plan).build(), code, training.catalogue_content(catalogue))
-    run = world.start(_TASK)
-    warnings = world.repeat(run, 0, users)["warnings"]
-    return world.publish_content(run, 0), plan.warnings + warnings
+    results, model = world.complete(_TASK, users)
+    return model, plan.warnings + results["warnings"]
 
 
 def _train_softmax(world: World, users: Users, catalogue: list[str], options: Options) -> bytes:
     task = softmax.graph(catalogue, len(users), options.epsilon, options.delta, options.rounds)
     code = b"from homebody.apps.softmax import on_request\n"
     _publish(world, task.build(), code, softmax.catalogue_content(catalogue))
+    if options.network:  # every device checks in for every round, and its lot says when to join
+        return world.complete(_TASK, users)[1]
     return Training(world, _TASK, {}, options.delta).finish(users)
 
 

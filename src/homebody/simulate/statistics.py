@@ -62,6 +62,7 @@ def stats(
     delta: float | None = None,
     seal: str | None = None,
     isolation: Isolation = "pooled",
+    network: bool = False,
     seed: int | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
@@ -77,7 +78,13 @@ def stats(
     asked = read_query(table, rows.columns)
     epsilon = asked.epsilon if epsilon is None else epsilon
     delta = asked.delta if delta is None else delta
-    options = Options(epsilon, delta, isolation, seed, None if out is None else Path(out))
+    out = None if out is None else Path(out)
+    options = Options(epsilon, delta, isolation, seed, out, progress, network=network)
+    if network and (asked.window_days or asked.repeats > 1):
+        raise InputError(
+            "The real server keeps real time, so it can't replay a log's periods. Leave out "
+            "--network, or the query's `every`, `window` and `repeats`."
+        )
     task = checker.check(graph(asked, epsilon, delta, seal or asked.seal).build())
     # Times are read only where they matter, so that a gap in them refuses no other query.
     timed = asked.window_days or time or np.diff(rows.offsets).max() > MAX_EVENTS
@@ -85,10 +92,15 @@ def stats(
     periods = _periods(asked, rows, times, warnings)
     (exit_,) = task.exits.values()
     keys_delta = exit_.delta * asked.repeats
-    with World(budget.to_rho(task.cost), isolation, seed, progress, keys_delta) as world:
+    with options.world(budget.to_rho(task.cost), keys_delta) as world:
         reads = Reads(events="To count them privately, together with other people's")
         world.publish(Manifest(_APP, 1, reads=reads, tasks={_TASK: task.graph}), {"app.py": _CODE})
-        found = _run(world, asked, periods, warnings)
+        if network:
+            found = [world.complete(_TASK, periods[0])[0]["rows"]]
+        else:
+            found = _run(world, asked, periods, warnings)
+    if not any(found):
+        warnings.append("No key had enough users to be released. List the keys, or raise epsilon.")
     spent = checker.check(msgspec.structs.replace(task.graph, joins=len(periods)))
     result = Statistics(
         columns=[*_period(asked, periods[0]), *asked.group_by, "metric", "value", "low", "high"],
@@ -155,8 +167,6 @@ def _run(
             if sum(some.count(False) for some in world.visit("Recording", news, _record, False)):
                 warnings.append("Some devices had no room left for new events, and dropped them.")
         found.append(world.repeat(run, number, period, last=period is periods[-1])["rows"])
-    if not any(found):
-        warnings.append("No key had enough users to be released. List the keys, or raise epsilon.")
     return found
 
 

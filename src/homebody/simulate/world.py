@@ -241,6 +241,11 @@ class World:
         self._tally.enforced &= self._sandbox.enforced
         return {name: values.decode(value) for name, value in run.results(number).items()}
 
+    def complete(self, task: str, people: People) -> tuple[dict[str, Any], bytes]:
+        """Run a task of one repeat. Returns what the business gets, and the newest bundle."""
+        run = self.start(task)
+        return self.repeat(run, 0, people), self.publish_content(run, 0)
+
     def retire(self, numbers: Iterable[int]) -> None:
         self._fleet.retire(numbers)
 
@@ -270,14 +275,16 @@ class World:
         if round_id not in tally.seen:
             self._collect(round_id, descriptor.report_size, people, last)
         released = self._server.released(round_id)
-        sizes = descriptor.report_size, released.values.size
-        sigma = float(np.max(released.sigma))
-        tally.seen[round_id] = Seen(exit_.name, released.reports, *sizes, sigma)
-        tally.seals.add(exit_.seal)
+        self._count(round_id, descriptor, released)
         self._pages["tally"] = msgspec.msgpack.encode(tally)
         if self._lasting is not None:
             shutil.rmtree(self._lasting.folder / "receipts", ignore_errors=True)
         return released
+
+    def _count(self, round_id: bytes, it: rounds.Descriptor, released: values.Released) -> None:
+        sizes, sigma = (it.report_size, released.values.size), float(np.max(released.sigma))
+        self._tally.seen[round_id] = Seen(it.step, released.reports, *sizes, sigma)
+        self._tally.seals.add(it.exit.seal)
 
     def _collect(self, round_id: bytes, size: int, people: People, last: bool) -> None:
         mirror, tally = self.mirror(), self._tally
