@@ -13,7 +13,7 @@ from homebody.enclave.sums import _VectorTally
 @pytest.mark.parametrize(("size", "bound"), [(6, 5), (70_000, 5), (6, bounding.MAX_BOUND)])
 def test_checking_reports_together_equals_checking_each(size, slots, bound):
     layout, rng = Layout(size if slots else 4, slots, 1.0, bound), np.random.default_rng(0)
-    kinds = bounding._index_type(layout), bounding._value_type(layout)
+    kinds = bounding.index_type(layout), bounding.value_type(layout)
     amounts = [0, 0, 0, 0, 0, 1, 3, -4, bound, np.iinfo(kinds[1]).min]
     plaintexts = [b"", bytes(layout.nbytes + 1)] + [
         rng.choice([0, 1, 2, 3, size - 1, size], slots or 0).astype(kinds[0]).tobytes()

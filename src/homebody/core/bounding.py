@@ -53,8 +53,8 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="vecto
     def nbytes(self) -> int:
         """The length of every report, whatever it holds."""
         if self.slots is None:
-            return self.size * _value_type(self).itemsize
-        return self.slots * (_index_type(self).itemsize + _value_type(self).itemsize)
+            return self.size * value_type(self).itemsize
+        return self.slots * (index_type(self).itemsize + value_type(self).itemsize)
 
     @property
     def unit(self) -> float:
@@ -78,7 +78,7 @@ def encode(layout: Layout, indices: bytes | None, values: bytes) -> bytes:
     if len(cells) > layout.slots:
         largest = np.sort(np.argsort(-np.abs(amounts), kind="stable")[: layout.slots])
         cells, amounts = cells[largest], amounts[largest]
-    columns = cells.astype(_index_type(layout)), _quantize(layout, amounts)
+    columns = cells.astype(index_type(layout)), _quantize(layout, amounts)
     return b"".join(c.tobytes().ljust(layout.slots * c.itemsize, b"\0") for c in columns)
 
 
@@ -86,8 +86,8 @@ def add_into(total: NDArray[np.int64], layout: Layout, plaintext: bytes) -> None
     """Add a report to `total`, or raise Refused and leave it as it was. The device may be fake."""
     if len(plaintext) != layout.nbytes:
         raise Refused("bad-length", f"A report of this round must be {layout.nbytes} bytes long.")
-    indices = np.frombuffer(plaintext, _index_type(layout), layout.slots or 0)
-    values = np.frombuffer(plaintext, _value_type(layout), offset=indices.nbytes)
+    indices = np.frombuffer(plaintext, index_type(layout), layout.slots or 0)
+    values = np.frombuffer(plaintext, value_type(layout), offset=indices.nbytes)
     if _exceeds(values, layout.bound):
         raise Refused("over-bound", f"A report's norm must be at most {layout.bound}.")
     if layout.slots is None:
@@ -132,7 +132,7 @@ def _merge(cells: _Ints | None, amounts: _Floats) -> tuple[_Ints, _Floats]:
 def _quantize(layout: Layout, amounts: _Floats) -> _Ints:
     scaled = amounts / max(math.sqrt(_sum_of_squares(amounts)), layout.clip)
     scaled *= layout.bound
-    whole: _Ints = scaled.astype(_value_type(layout))  # The cast rounds toward zero.
+    whole: _Ints = scaled.astype(value_type(layout))  # The cast rounds toward zero.
     while _exceeds(whole, layout.bound):  # The promise rests on this check, not on the floats.
         whole -= np.sign(whole)
     return whole
@@ -156,11 +156,11 @@ def _rising(cells: _Ints) -> bool:
     return not np.count_nonzero(cells[1:] <= cells[:-1])
 
 
-def _value_type(layout: Layout) -> np.dtype[Any]:
+def value_type(layout: Layout) -> np.dtype[Any]:
     return np.dtype("<i2" if layout.bound < 2**15 else "<i4")
 
 
-def _index_type(layout: Layout) -> np.dtype[Any]:
+def index_type(layout: Layout) -> np.dtype[Any]:
     return np.dtype("<u2" if layout.size <= 2**16 else "<u4")
 
 

@@ -114,7 +114,9 @@ class Tally:
         bounded = ~_exceeds(layout, cells).any(axis=(1, 2))
         counted = used & (ordered & bounded)[:, None]
         places = self._locate(keys[counted])
-        np.add.at(self._total, places, cells[counted].astype(np.int64))
+        amounts = cells.reshape(-1, layout.width).compress(counted.ravel(), axis=0)
+        flat = places[:, None] * layout.width + np.arange(layout.width)  # one axis is far quicker
+        np.add.at(self._total.reshape(-1), flat.ravel(), amounts.astype(np.int64).ravel())
         faults = {
             "bad-length": len(plaintexts) - len(whole),
             "bad-index": int((~ordered).sum()),

@@ -3,6 +3,7 @@
 Guarantees: decoding makes only those, and runs no code.
 """
 
+import math
 from typing import Any
 
 import msgspec
@@ -74,4 +75,6 @@ def _restore(code: int, data: memoryview) -> object:
     kind, shape, cells = msgspec.msgpack.decode(data, type=tuple[str, list[int], bytes])
     if code != _ARRAY or np.dtype(kind).kind not in "biuf":
         raise ValueError("This is not an array of numbers.")
+    if math.prod(max(side, 1) for side in shape) > len(cells) + 2**20:
+        raise ValueError("An array's shape is far larger than its data.")  # as a list, it'd be huge
     return np.frombuffer(cells, kind).reshape(shape)

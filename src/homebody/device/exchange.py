@@ -5,10 +5,11 @@ was paid for gets exactly one report, of the descriptor's size, at a time fixed 
 code ran. Whatever goes wrong in between becomes a zero report, with no outward sign.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from homebody.core import policy, reports, rounds
 from homebody.core.bundle import App
@@ -26,6 +27,7 @@ MAX_REPORT = 64 * 2**20
 START = 2.0  # seconds to start the sandbox
 MARGIN = 0.5  # seconds to stop the sandbox and store a report
 _BOUNDING_RATE = 5e6  # bytes of hostile output a second: several times slower than measured
+_MOST_WAIT = 900  # seconds
 # Refusals that a new token, or the right server, can mend before the round closes.
 _KEPT = ("unauthorised", "unknown-round")
 
@@ -44,6 +46,7 @@ class Synced:
 class _Job(NamedTuple):
     round: rounds.VerifiedRound
     cleared: clearance.Clearance
+    done_by: float
 
 
 @dataclass
@@ -57,11 +60,13 @@ class Exchange:
         home = self.home
         # All fetching comes first, and all sending after the last slot, so no request's time can
         # show how long business code took.
-        jobs = [job for app in apps for job in self._jobs(app)]
-        described = [job.round.descriptor for job in jobs]
-        start = START + loading_time(job.cleared.app for job in jobs)
-        send_at = home.now() + start + sum(slot(it.graph, it.exit) for it in described)
-        if paid := [job for job in jobs if self._pay(job, send_at)]:
+        offered = [(app, round_) for app in apps for round_ in self._offered(app)]
+        start = home.now() + START + loading_time(app for app, _ in offered)
+        paid: list[_Job] = []
+        for app, round_ in offered:  # only a round that is paid for makes the others wait
+            if job := self._pay(app, round_, paid[-1].done_by if paid else start, paid):
+                paid.append(job)
+        if paid:
             home.db.settle()  # losing the write-ahead log must not give budget back
         by_name = {app.name: app for app in apps}
         waiting = sorted(home.ledger.waiting(by_name, home.now()))
@@ -69,12 +74,12 @@ class Exchange:
             self._prepare(job)
         for moment, round_id in waiting:
             # A report left from an earlier sync waits too, or its time would show this one's.
-            home.machine.clock.wait_until(max(moment, send_at) if paid else moment)
+            home.machine.clock.wait_until(max(moment, paid[-1].done_by) if paid else moment)
             if parcel := self._parcel(round_id):
                 self._deliver(by_name[parcel.app], round_id, parcel)
 
-    def _jobs(self, app: App) -> list[_Job]:
-        jobs = []
+    def _offered(self, app: App) -> list[rounds.VerifiedRound]:
+        found = []
         for offer in self._offers(app):
             try:
                 round_ = rounds.verify_offer(offer, self.trust)
@@ -85,12 +90,10 @@ class Exchange:
                 if not self._is_my_turn(it):
                     self.home.registry.pass_over(app.name, round_.id)
                 else:
-                    jobs.append(
-                        _Job(round_, clearance.clear(self.home, app, "task", it.task, it.step))
-                    )
+                    found.append(round_)
             except Refused as refusal:
                 self._refuse(app, refusal)
-        return jobs
+        return found
 
     def _offers(self, app: App) -> Iterator[bytes]:
         try:
@@ -102,31 +105,34 @@ class Exchange:
         turn, turns = it.turn
         return turns == 1 or self.home.lot(it.business + it.instance.encode()) % turns == turn
 
-    def _pay(self, job: _Job, send_at: float) -> bool:
-        home, cleared, it = self.home, job.cleared, job.round.descriptor
-        decisions = cleared.decisions
-        if it.quorum is None:  # no sense in paying for a report that may not go
-            decisions += self._may_go(cleared.app, it.graph.purpose, local=True)
+    def _pay(
+        self, app: App, round_: rounds.VerifiedRound, start: float, earlier: list[_Job]
+    ) -> _Job | None:
+        """Cleared only now: the owner may have changed things while the server kept us waiting."""
+        home, it = self.home, round_.descriptor
+        cleared = clearance.clear(home, app, "task", it.task, it.step)
+        job = _Job(round_, cleared, start + slot(it.graph, it.exit))
+        # No sense in paying for a report that may not go.
+        may_go = () if it.quorum else self._may_go(app, it.graph.purpose, local=True)
         try:
-            policy.require(decisions[len(cleared.decisions) :])
-            if it.deadline < send_at:
-                raise Refused("round-closed", "The round closes too soon. Wait for the next.")
+            policy.require(may_go)
+            _check_fits(job, earlier)
             check_ready(home, cleared)
             with home.db.transaction():
-                if paid := pay(home, cleared, Charge.of(job.round), it.task):
-                    home.ledger.book(job.round, send_at)
+                if not home.registry.find(app.name):
+                    raise Refused("removed", f"{app.name} was uninstalled during this sync.")
+                if paid := pay(home, cleared, Charge.of(round_), it.task):
+                    home.ledger.book(round_, job.done_by)
         except Refused as refusal:
-            self._refuse(cleared.app, refusal, decisions)
-            return False
-        return paid
+            self._refuse(app, refusal, cleared.decisions + may_go)
+            return None
+        return job if paid else None
 
     def _prepare(self, job: _Job) -> None:
         round_, it = job.round, job.round.descriptor
-        try:
-            bounded = runner.contribute(self.home, job.cleared, it.exit, round_.public, it.opens)
-        except Exception as error:  # any failure may depend on the user's data, so none may show
-            self.home.machine.on_zero_report(error)
-            bounded = reports.blank(it.exit.layout)
+        bounded = contribute_by(
+            self.home, job.cleared, it.exit, job.done_by, round_.public, it.opens
+        )
         self.home.ledger.fill(
             round_.id, round_.envelope.close(bounded, self.home.machine.noise_key())
         )
@@ -196,9 +202,31 @@ def pay(home: Home, cleared: clearance.Clearance, charge: Charge, task: str) -> 
     return paid
 
 
+def contribute_by(
+    home: Home, cleared: clearance.Clearance, exit_: Exit, moment: float, *inputs: Any
+) -> bytes:
+    """The bounded value, or a blank, in time for `moment`. The sandbox has a deadline of its own,
+    but an app could choose to keep the device itself busy with a question."""
+    try:
+        work = functools.partial(runner.contribute, home, cleared, exit_, *inputs)
+        return home.machine.clock.finish_by(moment - MARGIN / 2, work)
+    except Exception as error:  # any failure may depend on the user's data, so none may show
+        home.machine.on_zero_report(error)
+        return reports.blank(exit_.layout)
+
+
 def slot(graph: Graph, exit_: Exit) -> float:
     """The time set aside for a noise step, from public facts alone."""
     return graph.seconds + MARGIN + reports.output_limit(exit_.layout) / _BOUNDING_RATE
+
+
+def _check_fits(job: _Job, earlier: list[_Job]) -> None:
+    described = [each.round.descriptor for each in (*earlier, job)]
+    if min(each.deadline for each in described) < job.done_by:
+        raise Refused("round-closed", "A round would close before this is done. Try the next sync.")
+    own = (each for each in described if each.business == described[-1].business)
+    if sum(slot(each.graph, each.exit) for each in own) > _MOST_WAIT:
+        raise Refused("quota", f"A business's rounds may take {_MOST_WAIT} s of one sync.")
 
 
 def _check_declared(app: App, it: rounds.Descriptor) -> None:

@@ -9,7 +9,7 @@ import os
 from homebody.core import checker, local
 from homebody.core.bundle import App
 from homebody.core.errors import InputError, Refused
-from homebody.device import clearance, exchange, runner, serving
+from homebody.device import clearance, exchange, serving
 from homebody.device.home import Home
 from homebody.device.ledger import Charge
 
@@ -36,11 +36,8 @@ def answer(home: Home, app: App, task: str, params: object) -> int:
         raise
     home.db.settle()
     end = home.now() + exchange.slot(graph, exit_)
-    try:
-        value = int.from_bytes(runner.contribute(home, cleared, exit_, argument=argument), "little")
-    except Exception as error:  # any failure may depend on the user's data, so none may show
-        home.machine.on_zero_report(error)
-        value = 0
+    bounded = exchange.contribute_by(home, cleared, exit_, end, b"", None, argument)
+    value = int.from_bytes(bounded, "little")
     noised = local.respond(exit_.layout, value, home.machine.noise_key())
     home.machine.clock.wait_until(end)
     return noised

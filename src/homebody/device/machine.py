@@ -4,8 +4,9 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from homebody.core.bundle import App
 from homebody.device import signals
@@ -15,12 +16,23 @@ from homebody.sandbox import START_SECONDS, Sandbox
 RUNTIME = "homebody.sdk._runtime"
 
 
+T = TypeVar("T")
+
+
 class Clock:
     def now(self) -> float:
         return time.time()
 
     def wait_until(self, moment: float) -> None:
         time.sleep(max(0.0, moment - self.now()))
+
+    def finish_by(self, moment: float, work: Callable[[], T]) -> T:
+        """The result of `work`, or TimeoutError at `moment`, whatever it is then waiting for."""
+        pool = ThreadPoolExecutor(1)
+        try:
+            return pool.submit(work).result(max(0.0, moment - self.now()))
+        finally:
+            pool.shutdown(wait=False)
 
 
 class Postponed(ConnectionError):

@@ -39,6 +39,8 @@ def install(
         whole = None if packed.base else bundle.unpack(data)[1]
         with home.db.transaction():
             old = home.registry.find(app.name)
+            if wanted and not old:
+                raise Refused("removed", f"{app.name} was uninstalled during this sync.")
             new = not old or old.signed != app.signed
             if not new and packed.base:
                 return app, False

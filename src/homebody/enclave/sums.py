@@ -39,8 +39,8 @@ class _VectorTally:
         self._layout, self._total = layout, np.zeros(layout.size, np.int64)
         self._row = np.dtype(
             [
-                ("indices", bounding._index_type(layout), (layout.slots or 0,)),
-                ("values", bounding._value_type(layout), (layout.slots or layout.size,)),
+                ("indices", bounding.index_type(layout), (layout.slots or 0,)),
+                ("values", bounding.value_type(layout), (layout.slots or layout.size,)),
             ]
         )
 

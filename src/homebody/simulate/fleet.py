@@ -57,6 +57,9 @@ class SkippingClock(Clock):
     def wait_until(self, moment: float) -> None:
         self.time = max(self.time, moment)
 
+    def finish_by(self, moment: float, work: Callable[[], T]) -> T:
+        return work()  # no time passes on this clock meanwhile
+
 
 @dataclass(frozen=True)
 class Setting:
