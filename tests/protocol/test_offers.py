@@ -14,6 +14,7 @@ from homebody.core.graph import Noise
 from homebody.core.keys import Opener, Signer
 from homebody.enclave.platform import measure
 
+BANDED = replace(graph(), steps=(*graph().steps, Noise("banded", "sum", 4000, band=(2, 1))))
 CHANGES = {
     "business": lambda d: bytes(32),
     "app": lambda d: "other",
@@ -25,6 +26,7 @@ CHANGES = {
     "step": lambda d: "again",
     "opens": lambda d: d.opens + 1,
     "turn": lambda d: (0, 2),
+    "previous": lambda d: bytes(32),
     "divisor": lambda d: 2,
     "deadline": lambda d: d.deadline + 1,
     "public": lambda d: bytes(32),
@@ -52,7 +54,11 @@ def with_key(offer, key):
 @pytest.mark.parametrize("field", [*rounds.Descriptor.__struct_fields__, "layout"])
 def test_a_changed_descriptor_gets_no_report_and_opens_none(world, field):
     twice = replace(graph(), steps=(*graph().steps, Noise("again", "sum", 1)))
-    round_ = world.start(graph=twice if field == "step" else graph())
+    special = {"step": twice, "turn": graph(repeats=2 * 10**5, joins=10**5), "previous": BANDED}
+    usual = {"number": 0, "step": "banded"} if field == "previous" else {}
+    round_ = world.start(graph=special.get(field, graph()), **usual)
+    if field == "previous":
+        round_ = world.start(graph=BANDED, step="banded", number=1, previous=round_.id)
     value = CHANGES[field](round_.descriptor)
     changed = replace(round_.descriptor, **{"graph" if field == "layout" else field: value})
     key = replace(round_.key, descriptor=encode(changed))

@@ -145,3 +145,13 @@ def test_publishing_can_be_repeated_but_never_goes_back(world):
     for stale in world.app(version=1), world.app("pass", version=2):
         assert refusal(world.server.publish, stale) == "old-version"
     assert world.server.bundle(world.business.public, "shop", 0) == world.app(version=2)
+
+
+def test_a_coordinator_that_was_down_deletes_its_share_after_the_next_release(world, monkeypatch):
+    first, second = world.start(), world.start()
+    with monkeypatch.context() as outage:
+        outage.setattr(world.coordinators[1], "forget", unreachable)
+        world.finish(first)
+    assert world.grant(first, [], (1,))
+    world.finish(second)
+    assert refusal(world.grant, first, [], (1,)) == "round-finished"

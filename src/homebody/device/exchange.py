@@ -115,12 +115,12 @@ class Exchange:
         # No sense in paying for a report that may not go.
         may_go = () if it.quorum else self._may_go(app, it.graph.purpose, local=True)
         try:
+            if not home.registry.find(app.name):
+                raise Refused("removed", f"{app.name} was uninstalled during this sync.")
             policy.require(may_go)
             _check_fits(job, earlier)
             check_ready(home, cleared)
             with home.db.transaction():
-                if not home.registry.find(app.name):
-                    raise Refused("removed", f"{app.name} was uninstalled during this sync.")
                 if paid := pay(home, cleared, Charge.of(round_), it.task):
                     home.ledger.book(round_, job.done_by)
         except Refused as refusal:

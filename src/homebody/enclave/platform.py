@@ -12,7 +12,11 @@ from homebody.core.keys import Signer
 def measure() -> bytes:
     """A digest of the source and policies that the enclave runs."""
     root = Path(__file__).parents[1]
-    paths = [path for package in ("core", "enclave") for path in (root / package).glob("*.*")]
+    paths = [
+        path
+        for package in ("core", "enclave", "web", "deploy")
+        for path in (root / package).glob("*.*")
+    ]
     lines = [f"{p.relative_to(root).as_posix()} {digest(p.read_bytes()).hex()}\n" for p in paths]
     return digest("".join(sorted(lines)).encode())
 

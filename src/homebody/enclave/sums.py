@@ -2,10 +2,11 @@
 
 Guarantees: only the pinned batch is summed, each report once and within its bound. Every cell
 gets noise, and a discovered key comes out only past its threshold. Reports stream through, so
-memory does not grow with their number, unless they bring new keys.
+memory does not grow with their number, unless keys are discovered.
 The caller owes a secret noise stream that it uses for nothing else.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -86,7 +87,12 @@ def add_up(
     assert isinstance(layout, bounding.Layout | groups.Groups)  # a sealed round has no oracle
     tally = groups.Tally(layout) if isinstance(layout, groups.Groups) else _VectorTally(layout)
     seen, rejected, info = 0, Counter[str](), reports.info(request.round_id)
-    for chunk in _distinct(sealed, request.batch):
+    chunks: Iterable[list[bytes]] = _distinct(sealed, request.batch)
+    if exit_.delta:
+        # The work of tallying shows which keys are new. On batches of the operator's choosing that
+        # would answer questions for free, so nothing opens until the whole batch matches its pin.
+        chunks = list(chunks)
+    for chunk in chunks:
         if (seen := seen + len(chunk)) > bounding.MAX_REPORTS // sum(exit_.band):
             raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
         opened = []
@@ -101,16 +107,22 @@ def add_up(
 
 def add_noise(total: RawSum, exit_: Exit, stream: noise.Stream) -> tuple[tuple[bytes, ...], bytes]:
     """The keys that may be released, and the noised cells."""
-    keys, layout = total.keys, exit_.layout
-    cells = noise.discrete_gaussian(stream, exit_.sigma, total.cells.size).reshape(
-        total.cells.shape
-    )
-    cells += total.cells
+    keys, cells, layout = total.keys, total.cells, exit_.layout
+
+    def draw(*shape: int) -> NDArray[np.int64]:
+        return noise.discrete_gaussian(stream, exit_.sigma, math.prod(shape)).reshape(shape)
+
     if isinstance(layout, groups.Groups) and layout.keys is None:
+        # As many draws as there could be keys, or the time taken would show how many there are.
+        counts = cells[:, 0] + draw(total.reports * layout.slots)[: len(keys)]
         least = budget.threshold(exit_.sigma, layout.slots, layout.blocks[0].bound, exit_.delta)
-        passed = np.flatnonzero(cells[:, 0] >= least)
-        keys, cells = [keys[row] for row in passed], cells[passed]
-    return tuple(keys), cells.astype("<i8", copy=False).tobytes()
+        passed = np.flatnonzero(counts >= least)
+        rest = cells[passed, 1:] + draw(len(passed), layout.width - 1)
+        keys, noised = [keys[row] for row in passed], np.column_stack((counts[passed], rest))
+    else:
+        noised = draw(*cells.shape)
+        noised += cells
+    return tuple(keys), noised.astype("<i8", copy=False).tobytes()
 
 
 def _distinct(sealed: Iterable[bytes], pinned: bytes) -> Iterator[list[bytes]]:

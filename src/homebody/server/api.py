@@ -9,14 +9,13 @@ from typing import Annotated
 from fastapi import FastAPI
 from msgspec import Meta
 
-from homebody.coordinator import Coordinator
 from homebody.core.formats import Record
 from homebody.core.rounds import Trust
 from homebody.device.machine import RUNTIME
-from homebody.enclave import Enclave
 from homebody.sandbox import Sandbox
 from homebody.server import business_routes, device_routes, hosting
 from homebody.server.intake import Intake
+from homebody.server.parties import Coordinator, Enclave
 from homebody.server.scheduler import Scheduler
 from homebody.server.service import Server
 from homebody.server.storage import Storage

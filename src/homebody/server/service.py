@@ -12,13 +12,12 @@ from typing import TypeVar
 
 import msgspec
 
-from homebody.coordinator import Coordinator
 from homebody.core import rounds, values
 from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.core.keys import Signed
-from homebody.enclave import Enclave
 from homebody.server import inbox, releases
+from homebody.server.parties import Coordinator, Enclave
 from homebody.server.roundbook import Round, State
 from homebody.server.storage import Storage
 
@@ -41,6 +40,7 @@ class Server:
         self.storage = storage if isinstance(storage, Storage) else Storage.at(storage, durable)
         self._rounds, self._inbox = self.storage.rounds, self.storage.inbox
         self._enclave, self._coordinators, self._now = enclave, coordinators, now
+        self._unforgotten = dict[bytes, None]()  # in order of release
 
     def publish(self, data: bytes) -> None:
         self.storage.bundles.add(data)
@@ -86,9 +86,9 @@ class Server:
         release = self._rounds.get(round_id).release  # the first saved, which had every report
         assert release is not None
         self._inbox.delete(round_id)
-        for coordinator in self._coordinators if round_.descriptor.quorum else ():
-            with suppress(*_UNAVAILABLE):  # its pin still holds, and finishing again retries
-                coordinator.forget(round_id, release)
+        if round_.descriptor.quorum:
+            self._unforgotten[round_id] = None
+            self._delete_shares()
         return release
 
     def released(self, round_id: bytes) -> values.Released:
@@ -121,6 +121,20 @@ class Server:
 
     def close(self) -> None:
         self.storage.close()
+
+    def _delete_shares(self) -> None:
+        """A coordinator that is down keeps its pin, and is asked again after the next release."""
+        for round_id in reversed(list(self._unforgotten)):
+            release, reached = self._rounds.get(round_id).release or b"", True
+            for coordinator in self._coordinators:
+                try:
+                    with suppress(Refused):  # it never signed this round
+                        coordinator.forget(round_id, release)
+                except (MachineError, OSError):
+                    reached = False
+            if not reached:
+                return  # no sense in waiting out the same outage for each round
+            self._unforgotten.pop(round_id, None)
 
     def _release(self, round_: Round) -> bytes:
         descriptor, attested = round_.descriptor, decode(round_.offer, rounds.Offer).key

@@ -1,0 +1,33 @@
+"""What the server needs of the other parties, whether they are in its process or remote."""
+
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+from homebody.core.attestation import Attested
+from homebody.core.keys import Signed
+from homebody.core.rounds import Party, RoundKey
+
+
+class Enclave(Protocol):
+    def make_key(self, descriptor: bytes) -> Attested: ...
+
+    def request_shares(self, round_id: bytes, batch: bytes) -> Attested: ...
+
+    def release(
+        self,
+        key: RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        reports: Iterable[bytes],
+        carried: Iterable[bytes] = (),
+    ) -> bytes: ...
+
+
+class Coordinator(Protocol):
+    party: Party
+
+    def endorse(self, attested: Attested) -> Signed: ...
+
+    def grant(self, attested: Attested) -> bytes: ...
+
+    def forget(self, round_id: bytes, release: bytes) -> None: ...
