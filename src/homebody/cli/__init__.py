@@ -9,6 +9,7 @@ import typer
 
 from homebody.cli import (
     apps,
+    attest,
     demo,
     dev,
     device,
@@ -52,6 +53,8 @@ app.add_typer(serve.app, name="serve")
 app.add_typer(apps.app, name="app")
 app.add_typer(task.app, name="task")
 app.command()(verify.verify)
+app.command()(attest.attest)
+app.command()(attest.measure)
 
 
 def main() -> None:

@@ -14,6 +14,8 @@ _MEANING = {
     "strict": "a fresh process for each call",
     "enclave": "reports were encrypted to a key that two coordinators shared",
     "simulated": "this enclave protects nothing from its host",
+    "snp": "an AMD SEV-SNP chip vouched for this enclave",
+    "snp-test-root": "a test root vouched for this enclave, which proves nothing",
     "secret": "exact discrete Gaussian, from a key that is now deleted",
     "seeded": "anyone with the seed can remove it, so the result is not private",
 }

@@ -141,7 +141,10 @@ class Audit:
                 if (
                     said.name not in _outputs(it)
                     or it.exit.seal not in said.seal.split("+")
-                    or (receipt.signed and receipt.round.attestation not in said.attestation)
+                    or (
+                        receipt.signed
+                        and receipt.round.attestation not in said.attestation.split("+")
+                    )
                 ):
                     raise Refused("wrong-label", "The figures' label is not the round's.")
                 if _outputs(it)[said.name] == it.step and it.exit.band == (1,):
@@ -188,3 +191,5 @@ def _protections(receipt: receipts.Receipt) -> Iterator[str]:
     yield f"An enclave in the trust file signed the release. Reports: {receipt.signed.reports:,}."
     if receipt.round.attestation == "simulated":
         yield "SIMULATED: this enclave protects nothing from its host."
+    if receipt.round.attestation == "snp-test-root":
+        yield "TEST ROOT: AMD did not vouch for this enclave, and the root's holder can forge it."

@@ -44,7 +44,7 @@ def coordinator(file: File, tied: Tied = False) -> None:
 
 @app.command()
 def enclave(file: File, tied: Tied = False) -> None:
-    """Run the enclave. It is simulated, so it protects nothing from its host."""
+    """Run the enclave. A simulated one protects nothing from its host."""
     from homebody.deploy import services
 
     _tie(tied)
@@ -83,6 +83,8 @@ def trust(
     _output.print_json(Trust(quorum, enclaves := config.read_enclaves(enclave)))
     if enclaves.unsafe_simulated_platforms:
         _output.remark("This accepts a simulated enclave, which protects nothing from its host.")
+    if any(image.unsafe_test_roots for image in enclaves.snp):
+        _output.remark("This accepts a test root, whose holder can forge an enclave's evidence.")
 
 
 @token.command()

@@ -6,6 +6,7 @@ The caller owes a database that no other party can write.
 """
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -44,7 +45,7 @@ class Coordinator:
 
     def endorse(self, attested: Attested) -> Signed:
         """Take this coordinator's share of a new round's key, and sign the round."""
-        key = appraise(attested, rounds.RoundKey, self._policy)
+        key = appraise(attested, rounds.RoundKey, self._policy, time.time())
         descriptor = decode(key.descriptor, rounds.Descriptor)
         parties = descriptor.keepers.coordinators
         if self.party not in parties:
@@ -64,7 +65,7 @@ class Coordinator:
 
     def grant(self, attested: Attested) -> bytes:
         """Pin the round to the requested batch, then seal the share to the enclave that asks."""
-        request = appraise(attested, rounds.ShareRequest, self._policy)
+        request = appraise(attested, rounds.ShareRequest, self._policy, time.time())
         with self._transaction() as db:
             pin = "update rounds set batch = ? where id = ? and batch is null"
             db.execute(pin, (request.batch, request.round_id))

@@ -2,18 +2,23 @@
 
 Guarantees: `appraise` returns claims only if they were made by accepted code, on an accepted
 platform, with debugging off. An empty policy accepts nothing.
-The caller owes a policy that came from its owner, never from the party being checked.
+The caller owes a policy that came from its owner, never from the party being checked, and
+for hardware evidence the time by its own clock.
 """
 
 from typing import Literal, Protocol
 
+from homebody.core import snp
 from homebody.core.errors import Refused
 from homebody.core.formats import Bytes32, M, Message, Record, decode, digest
 from homebody.core.keys import Signed, verify
+from homebody.core.snp import Policy as SnpPolicy
+
+Kind = Literal["simulated", "snp", "snp-test-root"]
 
 
 class Evidence(Record, frozen=True):
-    kind: Literal["simulated"]
+    kind: Kind
     data: bytes
 
 
@@ -44,11 +49,41 @@ class Quote(Message, frozen=True):
 class EnclavePolicy(Record, frozen=True):
     """Which enclaves to believe. A simulated platform protects nothing from its host."""
 
-    measurements: tuple[bytes, ...] = ()
+    measurements: tuple[bytes, ...] = ()  # of the code on a simulated platform
     unsafe_simulated_platforms: tuple[Bytes32, ...] = ()
+    snp: tuple[SnpPolicy, ...] = ()
 
 
-def appraise(attested: Attested, kind: type[M], policy: EnclavePolicy) -> M:
+def appraise(
+    attested: Attested, kind: type[M], policy: EnclavePolicy, now: float | None = None
+) -> M:
+    if attested.evidence.kind == "simulated":
+        _check_simulated(attested, policy)
+    else:
+        _check_snp(attested, policy.snp, now)
+    return decode(attested.claims, kind)
+
+
+def snp_kind(root: bytes) -> Kind:
+    return "snp" if root in snp.AMD_ROOTS else "snp-test-root"
+
+
+def _check_snp(attested: Attested, images: tuple[SnpPolicy, ...], now: float | None) -> None:
+    if not images:
+        raise Refused("snp-enclave", "The trust file has no SEV-SNP image. List one under snp.")
+    if now is None:
+        raise Refused("no-clock", "Certificates expire, so SEV-SNP evidence needs the time.")
+    bundle = decode(attested.evidence.data, snp.Bundle)
+    # Every entry for this image must hold, so an old one can't undo a raised minimum.
+    own = [each for each in images if each.measurement == bundle.report[snp.MEASUREMENT]]
+    for image in own or images[:1]:
+        chip = snp.verify(bundle, image, digest(attested.claims), now)
+        # Results are labelled with the kind, so a test root must not pass for AMD's.
+        if attested.evidence.kind != snp_kind(chip.root):
+            raise Refused("wrong-kind", "The evidence is labelled for another root than its own.")
+
+
+def _check_simulated(attested: Attested, policy: EnclavePolicy) -> None:
     # 1. A platform that the owner accepts signed the quote.
     if not policy.unsafe_simulated_platforms:
         raise Refused(
@@ -70,4 +105,3 @@ def appraise(attested: Attested, kind: type[M], policy: EnclavePolicy) -> M:
     # 4. That code made these very claims.
     if quote.binding != digest(attested.claims):
         raise Refused("wrong-binding", "The enclave's evidence is for another key or round.")
-    return decode(attested.claims, kind)

@@ -46,7 +46,7 @@ class Receipt:
 def verify(proof: Proof, trust: rounds.Trust | None, round_id: bytes | None = None) -> Receipt:
     # 1. The round is one that a device with this trust file would join, and the one asked for.
     with step("offer"):
-        round_ = rounds.verify_offer(proof.offer, trust)
+        round_ = rounds.verify_past_offer(proof.offer, trust)
         if round_id not in (None, round_.id):
             raise Refused("wrong-round", "The proof is for another round than the one asked for.")
     # 2. The key that the enclave made for the round signed the release, for this round.

@@ -195,16 +195,31 @@ class VerifiedRound:
         return reports.Envelope(self.id, self.descriptor.exit.layout, sealing)
 
 
-# A pure function of public bytes, so an answer can be kept: devices see an open round many times.
+def verify_offer(data: bytes, trust: Trust | None, now: float | None = None) -> VerifiedRound:
+    """Hardware evidence is refused without `now`. No other evidence depends on it."""
+    return _verify_offer(data, trust, now if trust and trust.enclaves.snp else None)
+
+
+def verify_past_offer(data: bytes, trust: Trust | None) -> VerifiedRound:
+    """For an auditor: as of when the round says it opened. Never a ground for sending a report."""
+    key = decode(data, Offer).key
+    if key is None or key.evidence.kind == "simulated":
+        return verify_offer(data, trust)
+    opens = decode(decode(key.claims, RoundKey).descriptor, Descriptor).opens
+    return verify_offer(data, trust, opens)
+
+
+# A pure function of public values, so an answer can be kept: devices see an open round many times.
+# The time is among them, or an answer would outlive its certificates.
 @functools.lru_cache(maxsize=4)
-def verify_offer(data: bytes, trust: Trust | None) -> VerifiedRound:
+def _verify_offer(data: bytes, trust: Trust | None, now: float | None) -> VerifiedRound:
     offer = decode(data, Offer)
     # 1. An accepted enclave made the key, for this descriptor.
     key, described, attestation = None, offer.descriptor, "none"
     if offer.key is not None:
         if trust is None:
             raise Refused("no-trust", "This device joins no sealed round. Give it a trust file.")
-        key = appraise(offer.key, RoundKey, trust.enclaves)
+        key = appraise(offer.key, RoundKey, trust.enclaves, now)
         described, attestation = key.descriptor, offer.key.evidence.kind
     # 2. The checker accepts its graph. Decoding sees to that.
     descriptor = decode(described, Descriptor)

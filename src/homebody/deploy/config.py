@@ -33,10 +33,21 @@ class Listen(Record, frozen=True):
             )
 
 
+class Snp(Record, frozen=True):
+    vcek_file: Path
+    chain_file: Path
+    configfs: Path = Path("/sys/kernel/config/tsm/report")
+
+
 class EnclaveFile(Record, frozen=True):
     listen: Listen
     token_file: Path
-    unsafe_simulated_key_file: Path
+    unsafe_simulated_key_file: Path | None = None
+    snp: Snp | None = None
+
+    def __post_init__(self) -> None:
+        if (self.snp is None) == (self.unsafe_simulated_key_file is None):
+            raise InputError("Give either an [snp] table or unsafe_simulated_key_file")
 
 
 class CoordinatorFile(Record, frozen=True):
@@ -106,6 +117,7 @@ def read_enclaves(paths: Sequence[Path]) -> EnclavePolicy:
     return EnclavePolicy(
         tuple(sorted({m for policy in each for m in policy.measurements})),
         tuple(sorted({key for policy in each for key in policy.unsafe_simulated_platforms})),
+        tuple(dict.fromkeys(image for policy in each for image in policy.snp)),
     )
 
 

@@ -20,17 +20,16 @@ from homebody.web import require_extra
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
+    from homebody.enclave import SimulatedPlatform, SnpPlatform
     from homebody.server.accounts import Accounts
     from homebody.server.api import Settings
 
 
 def enclave_keys(path: Path) -> EnclavePolicy:
     """Make the key and the token if they are absent, and return what others must trust."""
-    from homebody.enclave import SimulatedPlatform
-
     file = config.load(path, config.EnclaveFile)
     _make_token(file.token_file)
-    return SimulatedPlatform(read_secret(file.unsafe_simulated_key_file, create=True)).policy()
+    return _platform(file, create=True).policy()
 
 
 def coordinator_keys(path: Path) -> Party:
@@ -46,11 +45,11 @@ def coordinator_keys(path: Path) -> Party:
 
 
 def serve_enclave(path: Path) -> None:
-    from homebody.enclave import Enclave, SimulatedPlatform, api
+    from homebody.enclave import Enclave, api
 
     file = config.load(path, config.EnclaveFile)
     tokens = config.read_tokens(file.token_file)
-    platform = SimulatedPlatform(read_secret(file.unsafe_simulated_key_file, create=False))
+    platform = _platform(file, create=False)
     platform.policy()  # measure now, before an upgrade can change the files under this process
     _serve(api.create_app(Enclave(platform), *tokens), file.listen)
 
@@ -118,6 +117,15 @@ def accounts(path: Path) -> Iterator["Accounts"]:
 
     with closing(open_storage(settings)) as storage:
         yield storage.accounts
+
+
+def _platform(file: config.EnclaveFile, create: bool) -> "SimulatedPlatform | SnpPlatform":
+    from homebody.enclave import SimulatedPlatform, SnpPlatform
+
+    if snp := file.snp:
+        return SnpPlatform(snp.vcek_file.read_bytes(), snp.chain_file.read_bytes(), snp.configfs)
+    assert file.unsafe_simulated_key_file  # the file has one or the other
+    return SimulatedPlatform(read_secret(file.unsafe_simulated_key_file, create=create))
 
 
 def _serve(app: "FastAPI", listen: config.Listen) -> None:

@@ -82,7 +82,7 @@ class Exchange:
         found = []
         for offer in self._offers(app):
             try:
-                round_ = rounds.verify_offer(offer, self.trust)
+                round_ = rounds.verify_offer(offer, self.trust, self.home.machine.clock.now())
                 it = round_.descriptor
                 if self.home.ledger.has_paid(round_.id):
                     continue

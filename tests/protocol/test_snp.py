@@ -1,0 +1,274 @@
+"""SEV-SNP evidence: real reports under AMD's root, and whole rounds under a test root."""
+
+import datetime
+import functools
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, utils
+from cryptography.hazmat.primitives.serialization import Encoding
+from harness import START, reasons, refusal
+from msgspec.structs import replace
+
+import homebody
+from homebody.core import rounds, snp
+from homebody.core.attestation import Attested, EnclavePolicy, appraise
+from homebody.core.errors import InputError, MachineError
+from homebody.core.formats import decode
+from homebody.deploy import config, services
+from homebody.enclave import SnpPlatform
+from homebody.enclave.platform import measure
+
+REAL = (
+    "7a1e5c266c0108dbc9bb94fa926951320940915d0aafb42464bd88b579ea158d"
+    "3e1a0dc39b2c60bd95b9c480cd81841f"
+)
+TCB, IMAGE, CHIP, END = snp.Tcb(3, 0, 8, 115), b"m" * 48, b"c" * 64, 4_000_000_000
+MILAN = {"3.1": 3, "3.2": 0, "3.3": 8, "3.8": 115}
+PSS = padding.PSS(padding.MGF1(hashes.SHA384()), 48)
+POLICY = snp.Policy(bytes.fromhex(REAL), TCB)
+
+
+def real(shared, name="ok", chain="milan"):
+    names = f"report_{name}.bin", f"vcek_{name}.der", f"chain_{chain}.pem"
+    return snp.Bundle(*((shared / "vectors/snp" / each).read_bytes() for each in names))
+
+
+def why(bundle, policy=POLICY, now=START):
+    return refusal(snp.verify, bundle, policy, bundle.report[snp.REPORT_DATA], now)
+
+
+def date(seconds):
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+
+
+class Maker:
+    """A root, a signing key and a chip, all in AMD's formats."""
+
+    name = x509.Name.from_rfc4514_string("CN=Test")
+
+    def __init__(self):
+        self.root, self.signer = (rsa.generate_private_key(65537, 2048) for _ in range(2))
+        self.chip = ec.generate_private_key(ec.SECP384R1())
+        pair = self.issue(self.signer, self.root, 2), self.issue(self.root, self.root, 1)
+        self.chain = b"".join(each.public_bytes(Encoding.PEM) for each in pair)
+        self.policy = snp.Policy(IMAGE, TCB, (), (snp.root_of(self.chain),))
+
+    def issue(self, key, issuer, serial, facts=()):
+        it = x509.CertificateBuilder(
+            self.name, self.name, key.public_key(), serial, date(0), date(END)
+        )
+        for suffix, value in facts:
+            oid = x509.ObjectIdentifier(f"1.3.6.1.4.1.3704.1.{suffix}")
+            it = it.add_extension(x509.UnrecognizedExtension(oid, value), False)
+        return it.sign(issuer, hashes.SHA384(), rsa_padding=PSS)
+
+    def vcek(self, levels=MILAN, chip=CHIP):
+        facts = [("4", chip), *((oid, bytes([2, 1, n])) for oid, n in levels.items())]
+        return self.issue(self.chip, self.signer, 3, facts).public_bytes(Encoding.DER)
+
+    def crl(self, serial, until=END):
+        entry = x509.RevokedCertificateBuilder(serial, date(0)).build()
+        it = x509.CertificateRevocationListBuilder(self.name, date(0), date(until), [], [entry])
+        return it.sign(self.root, hashes.SHA384(), rsa_padding=PSS).public_bytes(Encoding.DER)
+
+    def report(self, data=bytes(64), changes=()):
+        body, tcb = bytearray(0x2A0), bytes([3, 0, 0, 0, 0, 0, 8, 115])
+        usual = {0: b"\2", 8: struct.pack("<Q", 0x30000), 0x34: b"\1", 0x50: data, 0x90: IMAGE}
+        for at, value in (usual | {0x180: tcb, 0x1A0: CHIP, 0x1F0: tcb} | dict(changes)).items():
+            body[at : at + len(value)] = value
+        pair = utils.decode_dss_signature(self.chip.sign(bytes(body), ec.ECDSA(hashes.SHA384())))
+        return bytes(body) + b"".join(n.to_bytes(72, "little") for n in pair).ljust(512, b"\0")
+
+    def bundle(self, changes=(), **certified):
+        return snp.Bundle(self.report(changes=changes), self.vcek(**certified), self.chain)
+
+
+@pytest.fixture(scope="module")
+def maker():
+    return Maker()
+
+
+@pytest.fixture
+def configfs(tmp_path, monkeypatch, maker):
+    """A folder whose entries behave like the kernel's."""
+    folder = tmp_path / "tsm"
+    folder.mkdir()
+    read, rmdir = Path.read_bytes, Path.rmdir
+
+    def read_attribute(path):
+        if path.parent.parent != folder:
+            return read(path)
+        if path.name == "provider":
+            return b"sev_guest\n"
+        data, level = read(path.with_name("inblob")), int(read(path.with_name("privlevel")))
+        assert (path.name, len(data)) == ("outblob", 64)
+        return maker.report(data, {0x30: bytes([level])})
+
+    monkeypatch.setattr(Path, "read_bytes", read_attribute)
+    monkeypatch.setattr(
+        Path, "rmdir", lambda p: (shutil.rmtree if p.parent == folder else rmdir)(p)
+    )
+    return folder
+
+
+@pytest.fixture
+def hardware(world, maker, configfs):
+    world.platform = SnpPlatform(maker.vcek(), maker.chain, configfs)
+    world.restart()
+    world.trust = replace(world.trust, enclaves=world.platform.policy())
+    world.server.start(world.descriptor(), b"")
+    return world
+
+
+def test_the_good_real_report_passes(shared):
+    good = real(shared)
+    chip = snp.verify(good, POLICY, good.report[0x50:0x90], START)
+    assert (snp.AMD_ROOTS[chip.root], chip.tcb) == ("Milan", TCB)
+
+
+@pytest.mark.parametrize("model", snp.AMD_ROOTS.values())
+def test_each_pin_is_amds_root(shared, model):
+    assert snp.AMD_ROOTS[snp.root_of(real(shared, chain=model.lower()).chain)] == model
+
+
+def test_real_reports_are_refused_at_the_step_that_fails(shared, maker):
+    good = real(shared)
+    lenient = replace(POLICY, minimum_tcb=snp.Tcb(0, 0, 0, 0))
+    assert why(real(shared, "debug"), lenient) == "debug-enclave"
+    assert why(good, replace(POLICY, measurement=IMAGE)) == "wrong-measurement"
+    assert why(good, replace(POLICY, minimum_tcb=snp.Tcb(2, 0, 9, 0))) == "old-tcb"
+    assert why(good, now=1_600_000_000) == why(good, now=1_910_000_000) == "certificate-dates"
+    assert why(real(shared, chain="genoa")) == "bad-chain"
+    assert why(replace(good, vcek=real(shared, "debug").vcek)) == "report-signature"
+    assert why(good, replace(POLICY, revocation_lists=(maker.crl(9),))) == "revocation-list"
+    assert refusal(snp.verify, good, POLICY, bytes(32), START) == "wrong-binding"
+    for junk in b"", b"\x30\x09" + b"\2\1\0" * 3, good.vcek[:-1], good.vcek + b"\0":
+        assert why(replace(good, vcek=junk)) == why(replace(good, chain=junk)) == "bad-chain"
+        assert why(replace(good, report=junk)) == "report-version"
+
+
+def test_a_bit_flipped_in_any_signed_byte_is_refused(shared, monkeypatch):
+    for name in "_load_chain", "_load_vcek", "_check_issued":  # the same for every flip
+        monkeypatch.setattr(snp, name, functools.cache(getattr(snp, name)))
+    good = real(shared)
+    whole = int.from_bytes(good.report, "little")
+    flips = ((whole ^ 1 << 8 * at + at % 8).to_bytes(0x4A0, "little") for at in range(0x2A0))
+    found = {why(replace(good, report=each)) for each in flips}
+    assert found == {"report-version", "report-signature"}
+
+
+def test_a_self_made_root_is_refused_even_if_it_ends_in_amds(shared, maker):
+    assert why(maker.bundle(), replace(maker.policy, unsafe_test_roots=())) == "unknown-root"
+    own, amds = (x509.load_pem_x509_certificates(c) for c in (maker.chain, real(shared).chain))
+    spliced = own[0].public_bytes(Encoding.PEM) + amds[1].public_bytes(Encoding.PEM)
+    assert why(replace(maker.bundle(), chain=spliced), maker.policy) == "bad-chain"
+
+
+@pytest.mark.parametrize(
+    ("at", "value", "reason"),
+    [
+        (0, 6, "report-version"),
+        (0x0A, 0x07, "migratable"),
+        (0x30, 1, "wrong-vmpl"),
+        (0x34, 2, "report-signature"),
+        (0x48, 4, "report-signature"),
+        (0x186, 9, "wrong-tcb"),
+        (0x1A1, 0, "wrong-chip"),
+        (0x1F6, 7, "old-tcb"),
+    ],
+)
+def test_a_well_signed_report_is_refused_for_each_field(maker, at, value, reason):
+    assert why(maker.bundle({at: bytes([value])}), maker.policy) == reason
+
+
+def test_turin_has_its_own_layout(maker):
+    tcb = bytes([1, 3, 0, 8, 0, 0, 0, 115])
+    changes = {0: b"\3", 0x180: tcb, 0x1F0: tcb, 0x1A0: CHIP[:8] + bytes(56)}
+    bundle = maker.bundle(changes, levels=MILAN | {"3.9": 1}, chip=CHIP[:8])
+    assert snp.verify(bundle, maker.policy, b"", START).tcb == replace(TCB, fmc=1)
+
+
+def test_a_revocation_list_must_be_in_date_and_clear(maker):
+    def given(crl):
+        return replace(maker.policy, revocation_lists=(crl,))
+
+    assert snp.verify(maker.bundle(), given(maker.crl(9)), b"", START).id == CHIP
+    assert why(maker.bundle(), given(maker.crl(2))) == "revoked"
+    assert why(maker.bundle(), given(maker.crl(9, START - 1))) == "revocation-list"
+    assert why(maker.bundle(), given(b"junk")) == "revocation-list"
+
+
+def test_a_whole_round_runs_and_is_labelled_as_a_test(hardware, configfs):
+    round_ = rounds.verify_past_offer(hardware.offers()[0], hardware.trust)
+    assert reasons(hardware.phone("a").sync()) == []
+    release = hardware.finish(round_)
+    assert release.reports == 1
+    assert release.attestation == round_.attestation == "snp-test-root"
+    assert list(configfs.iterdir()) == []
+
+
+def test_a_device_refuses_a_test_root_that_its_owner_did_not_list(hardware, maker):
+    strict = EnclavePolicy(snp=(replace(maker.policy, unsafe_test_roots=()),))
+    hardware.trust = replace(hardware.trust, enclaves=strict)
+    phone = hardware.phone("a")
+    assert (reasons(phone.sync()), phone.spent) == (["unknown-root"], 0)
+
+
+def test_a_remembered_offer_does_not_outlive_its_certificates(hardware):
+    offer, trust = hardware.offers()[0], hardware.trust
+    assert rounds.verify_offer(offer, trust, END).key
+    assert refusal(rounds.verify_offer, offer, trust, END + 1) == "certificate-dates"
+    assert refusal(rounds.verify_offer, offer, trust) == "no-clock"
+
+
+def test_evidence_cannot_be_relabelled_or_moved(hardware):
+    key, endorse = decode(hardware.offers()[0], rounds.Offer).key, hardware.coordinators[0].endorse
+    assert refusal(endorse, Attested(key.claims, replace(key.evidence, kind="snp"))) == "wrong-kind"
+    assert refusal(endorse, Attested(key.claims + b"x", key.evidence)) == "wrong-binding"
+    assert refusal(appraise, key, rounds.RoundKey, EnclavePolicy(), START) == "snp-enclave"
+
+
+def test_the_enclaves_file_selects_the_platform(tmp_path, maker, configfs):
+    (tmp_path / "vcek").write_bytes(maker.vcek())
+    (tmp_path / "chain").write_bytes(maker.chain)
+    file, public = tmp_path / "enclave.toml", tmp_path / "enclave.json"
+    base = 'token_file = "token"\nlisten.port = 0\n'
+    table = '[snp]\nvcek_file = "vcek"\nchain_file = "chain"\nconfigfs = '
+    file.write_text(f'{base}{table}"tsm"')
+    public.write_bytes(config.as_json(services.enclave_keys(file)))
+    assert config.read_enclaves([public, public]) == EnclavePolicy(snp=(maker.policy,))
+    file.write_text(f'{base}{table}"absent"')
+    with pytest.raises(MachineError, match="SEV-SNP guest"):
+        services.enclave_keys(file)
+    file.write_text(base)
+    with pytest.raises(InputError, match="either"):
+        services.enclave_keys(file)
+
+
+def run(*words, **options):
+    command = [sys.executable, "-m", "homebody", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+@pytest.mark.parametrize(("name", "code", "text"), [("ok", 0, "Milan"), ("debug", 1, "'debug-")])
+def test_the_command_names_the_failed_step(shared, name, code, text):
+    files = f"report_{name}.bin --vcek vcek_{name}.der --chain chain_milan.pem".split()
+    files = [word if word[0] == "-" else shared / "vectors/snp" / word for word in files]
+    done = run("attest", *files, "--measurement", REAL, "--at", START)
+    assert done.returncode == code
+    assert text in done.stdout + done.stderr
+
+
+def test_the_measure_depends_on_the_policies_and_not_the_place(tmp_path):
+    shutil.copytree(Path(homebody.__file__).parent, tmp_path / "homebody")
+    assert run("measure", cwd=tmp_path, check=True).stdout.strip() == measure().hex()
+    with (tmp_path / "homebody/core/defaults.cedar").open("a") as policies:
+        policies.write("\n")
+    assert run("measure", cwd=tmp_path, check=True).stdout.strip() != measure().hex()
