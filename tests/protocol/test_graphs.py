@@ -1,5 +1,6 @@
 """What a task's graph binds a device, an enclave and the server to."""
 
+import numpy as np
 import pytest
 import zstandard
 from harness import DAY, ROOMY, START, cells, graph, reasons, refusal
@@ -7,6 +8,7 @@ from msgspec.structs import force_setattr, replace
 
 from homebody import sdk
 from homebody.core import bundle, rounds, values
+from homebody.core.errors import InputError
 from homebody.core.formats import digest, encode
 from homebody.core.graph import Output
 from homebody.core.local import Oracle
@@ -48,9 +50,11 @@ def test_a_device_joins_each_repeat_once_and_no_more_than_declared(world):
 
 
 def test_a_device_takes_exactly_one_turn_and_keeps_it(world):
-    task = graph(Oracle(2, 0.1))
+    task = graph(Oracle(2, 0.1), repeats=9, joins=3)
     phone = world.phone(app=world.app("return 1", task=task))
-    turns = {world.start(graph=task, turn=(n % 3, 3)).id: n % 3 for n in range(9)}
+    with pytest.raises(InputError, match="turn"):  # another modulus would show more of its lot
+        world.start(graph=task, number=0, turn=(0, 2))
+    turns = {world.start(graph=task, number=n, turn=(n % 3, 3)).id: n % 3 for n in range(9)}
     assert reasons(phone.sync()) == []
     taken = [turns[entry[2]] for entry in phone.link.traffic if entry[1] == "upload"]
     assert taken == taken[:1] * 3 and phone.calls == 3
@@ -102,9 +106,9 @@ def test_a_run_goes_on_from_its_notebook_and_works_nothing_out_twice(app_sandbox
     for number in 0, 1:
         waiting = restarted().advance(number)
         assert waiting == restarted().advance(number) and waiting.exit.name == "noised"
-        restarted().accept(number, "noised", values.Released([0], 1, 10))
+        restarted().accept(number, "noised", values.Released(np.zeros(1), 1, 10))
         assert [restarted().advance(number) for _ in range(2)] == [None, None]
         assert 10 < values.decode(restarted().results(number)["result"]) - 10 * number < 12
     first = restarted().results(0)
-    restarted().forget(0)
+    restarted().forget(1)
     assert (restarted().results(0), "0.noised" in notebook) == (first, False)

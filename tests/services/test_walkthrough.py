@@ -31,7 +31,11 @@ def test_the_tutorial_goes_from_dev_to_a_device_that_serves_a_trained_model(tmp_
             done = subprocess.run(script, capture_output=True, timeout=180, **there)
         finally:
             dev.send_signal(signal.SIGINT)
-        assert dev.wait(60) == 0
+            try:
+                dev.wait(60)
+            finally:
+                dev.terminate()  # or a failure to stop would hang the whole run
+        assert dev.returncode == 0
     assert done.returncode == 0, done.stdout + done.stderr
     for words in *shown, "24 reports sent", "shop, version 2", "SIMULATED", "which cost 0.125":
         assert words in done.stdout

@@ -59,6 +59,7 @@ app.command()(attest.measure)
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so temporary stores are removed
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # also when started in the background
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's may have no ε, or no user's id
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
