@@ -51,7 +51,10 @@ def with_key(offer, key):
     return replace(offer, key=replace(offer.key, claims=encode(key)))
 
 
-@pytest.mark.parametrize("field", [*rounds.Descriptor.__struct_fields__, "layout"])
+# An enclave's round has no aggregators: test_split.py changes those.
+@pytest.mark.parametrize(
+    "field", sorted({*rounds.Descriptor.__struct_fields__, "layout"} - {"aggregators"})
+)
 def test_a_changed_descriptor_gets_no_report_and_opens_none(world, field):
     twice = replace(graph(), steps=(*graph().steps, Noise("again", "sum", 1)))
     special = {"step": twice, "turn": graph(repeats=2 * 10**5, joins=10**5), "previous": BANDED}

@@ -135,7 +135,7 @@ def test_two_schedulers_on_one_database_give_one_release(world, database, monkey
         host.business.delegate(host.secret)
         task_id, other = host.start(training(4)), Server(storage, world.enclave, world.coordinators)
         with host.unattended(
-            host.scheduler, scheduler.Scheduler(other, world.quorum, world.sandbox)
+            host.scheduler, scheduler.Scheduler(other, world.trust, world.sandbox)
         ):
             task = host.business.wait(task_id, timeout=120)
         assert task["state"] == "done", task["status"]

@@ -146,7 +146,7 @@ class Task:
 
     def __init__(self, world, instance):
         self.world, self.round, self.acknowledged = world, None, 0
-        scheduler = Scheduler(world.server, world.quorum, world.sandbox)
+        scheduler = Scheduler(world.server, world.trust, world.sandbox)
         self.id = scheduler.create(
             world.business.public, APP, "count", instance=instance, enough=REPORTS
         ).id

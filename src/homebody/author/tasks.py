@@ -54,7 +54,7 @@ def compile_task(
     else:
         graph = _one_sum(name, fields.read(table, _OneSum, where), reads, names)
     for exit_ in checker.check(graph).exits.values():
-        if reports.size(exit_.layout) > MAX_REPORT:
+        if reports.size(exit_.layout, exit_.ring) > MAX_REPORT:
             problem = f"a report can have {MAX_REPORT >> 20} MiB. Send fewer cells, with slots."
             raise fields.fault(f"{where}.size", problem)
     return graph

@@ -143,7 +143,7 @@ def _report(trial: Trial, task: str, exit_: checker.Exit, tour: Tour) -> dict[st
     if isinstance(found, np.ndarray):
         found = {int(cell): float(found[cell]) for cell in found.nonzero()[0]}
     cost = {"rho": rho, "epsilon": budget.epsilon_for(rho, DELTA), "delta": DELTA}
-    common = {"cells": found, "report_bytes": reports.size(layout), **cost}
+    common = {"cells": found, "report_bytes": reports.size(layout, exit_.ring), **cost}
     if isinstance(layout, Layout):
         return {
             **common,

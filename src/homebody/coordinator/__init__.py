@@ -1,5 +1,6 @@
-"""An independent party that checks evidence and holds one share of each round's key."""
+"""An independent party. It holds a share of each enclave round's key, or sums split reports."""
 
+from homebody.coordinator.aggregator import Aggregator
 from homebody.coordinator.keeper import Coordinator
 
-__all__ = ["Coordinator"]
+__all__ = ["Aggregator", "Coordinator"]

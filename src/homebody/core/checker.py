@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
-from homebody.core import budget, noise
+from homebody.core import budget, noise, shares
 from homebody.core.bounding import Layout
 from homebody.core.errors import InputError, Refused
 from homebody.core.graph import (
@@ -66,6 +66,12 @@ class Exit:
     to_host: bool = False
     each: bool = False
     band: tuple[int, ...] = (1,)
+    ring: shares.Ring | None = None  # under the split seal
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of a release's noise. Each of two aggregators adds all of σ."""
+        return self.sigma * math.sqrt(2 if self.ring else 1)
 
 
 @dataclass(frozen=True)
@@ -183,10 +189,18 @@ def _exit(step: Noise | LocalNoise, steps: dict[str, Step]) -> Exit:
     if step.band != (1,) and not isinstance(total.layout, Layout):
         raise _refuse(step, "can have banded noise only on a plain vector")
     cost = budget.gaussian_cost(total.layout.bound, step.sigma, step.band)
-    work = _work(total.input, steps)
-    return Exit(
-        step.name, work, total.layout, total.seal, cost, step.sigma, step.delta, band=step.band
-    )
+    fields = (step.name, _work(total.input, steps), total.layout, total.seal, cost, step.sigma)
+    return Exit(*fields, step.delta, band=step.band, ring=_ring(total, step.sigma, step.band))
+
+
+def _ring(total: Sum, sigma: int, band: tuple[int, ...]) -> shares.Ring | None:
+    if total.seal != "split":
+        if total.cohort is not None:
+            raise _refuse(total, "has a cohort, which only the split seal takes. Leave it out")
+        return None
+    if reason := shares.why_not(total.layout):
+        raise _refuse(total, f"can't have the split seal: {reason}")
+    return shares.ring(total.layout, sigma, band, total.cohort)
 
 
 def _local_exit(step: LocalNoise, steps: dict[str, Step]) -> Exit:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from homebody.core.bounding import Layout
+from homebody.core.bounding import MAX_REPORTS, Layout
 from homebody.core.formats import Name, Record
 from homebody.core.groups import Groups
 from homebody.core.local import Oracle
@@ -12,7 +12,7 @@ from homebody.core.local import Oracle
 # A name in app.py, or "module:name"
 Function = Annotated[str, Meta(pattern=r"\A([A-Za-z_][\w.]*:)?[A-Za-z_]\w*\Z", max_length=200)]
 Source = Literal["events", "facts", "signals", "store", "partners", "health", "params"]
-Seal = Literal["enclave"]
+Seal = Literal["enclave", "split"]
 Count = Annotated[int, Meta(ge=1, le=10**6)]
 Coefficient = Annotated[int, Meta(ge=1, le=2**10)]
 Days = Annotated[float, Meta(gt=0, le=10**5)]
@@ -44,11 +44,16 @@ class Code(_Step, frozen=True):
 
 
 class Sum(_Step, frozen=True):
-    """Bounds each device's value, and adds them up inside a seal."""
+    """Bounds each device's value, and adds them up inside a seal.
+
+    Under the split seal, `cohort` is the most reports that a round sums. A small one halves a
+    report's size.
+    """
 
     input: Name
     layout: Layout | Groups
     seal: Seal = "enclave"
+    cohort: Annotated[int, Meta(ge=1, le=MAX_REPORTS)] | None = None
 
 
 class Noise(_Step, frozen=True):

@@ -1,8 +1,9 @@
 """Checks a round's release against a trust file and the server's log.
 
 Guarantees: `verify` returns a release only if an accepted enclave signed it, with the key of a
-round that the trusted coordinators endorsed, and it is in the log whose head the proof names. A
-round with local noise has no enclave, so it gives no signed release. A refusal names its step.
+round that the trusted coordinators endorsed, or both trusted aggregators signed their shares of it,
+and it is in the log whose head the proof names. Nobody signs the release of a round with local
+noise. A refusal names its step.
 The caller owes its own `Trust`. A head is only the server's word: the caller compares it, through
 `check_growth`, with heads that it or others saw before.
 """
@@ -14,7 +15,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from homebody.core import keys, merkle, rounds
+from homebody.core import keys, merkle, rounds, split
 from homebody.core.errors import Refused
 from homebody.core.formats import Bytes32, Message, Record, decode
 
@@ -49,9 +50,12 @@ def verify(proof: Proof, trust: rounds.Trust | None, round_id: bytes | None = No
         round_ = rounds.verify_past_offer(proof.offer, trust)
         if round_id not in (None, round_.id):
             raise Refused("wrong-round", "The proof is for another round than the one asked for.")
-    # 2. The key that the enclave made for the round signed the release, for this round.
+    # 2. The enclave's key for the round, or both aggregators, signed the release for this round.
     signed = None
-    if round_.key is not None:
+    if round_.descriptor.aggregators:
+        with step("signature"):
+            signed = split.verify(round_.descriptor, proof.release)
+    elif round_.key is not None:
         with step("signature"):
             claim = decode(proof.release, keys.Signed)
             signed = keys.verify(claim, rounds.Release, [round_.key.signing])

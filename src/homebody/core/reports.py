@@ -1,11 +1,11 @@
 """What a device sends for a noise step, whichever kind it is.
 
 Guarantees: a report's size depends on the step alone, and business code's result enters it only
-bounded and sealed, or with local noise.
+bounded and sealed, whole or as two shares, or with local noise.
 The caller owes sending `blank` if anything fails, and 32 fresh random bytes for each report.
 """
 
-from homebody.core import bounding, groups, local
+from homebody.core import bounding, groups, local, shares
 from homebody.core.bounding import Layout
 from homebody.core.calls import Contribution
 from homebody.core.errors import Refused
@@ -16,8 +16,12 @@ from homebody.core.local import Oracle
 
 Shape = Layout | Groups | Oracle
 
+_SEALED_SEED = shares.SEED_BYTES + SEAL_OVERHEAD
 
-def size(shape: Shape) -> int:
+
+def size(shape: Shape, ring: shares.Ring | None = None) -> int:
+    if ring:
+        return ring.nbytes + SEAL_OVERHEAD + _SEALED_SEED
     return shape.nbytes + (0 if isinstance(shape, Oracle) else SEAL_OVERHEAD)
 
 
@@ -47,6 +51,15 @@ def info(round_id: bytes) -> bytes:
     return b"homebody/report/1\n" + round_id
 
 
+def half_info(round_id: bytes, place: int) -> bytes:
+    """Under the split seal. Place 0 gets the long share, and place 1 the seed."""
+    return b"homebody/half/1\n" + round_id + bytes([place])
+
+
+def halves(report: bytes) -> tuple[bytes, bytes]:
+    return report[:-_SEALED_SEED], report[-_SEALED_SEED:]
+
+
 class Envelope(Message, frozen=True, omit_defaults=True):
     """What it takes to make a round's report. The outbox keeps it, to send zeros after a crash."""
 
@@ -54,8 +67,14 @@ class Envelope(Message, frozen=True, omit_defaults=True):
     round_id: bytes
     shape: Shape
     key: bytes = b""
+    second_key: bytes = b""  # under the split seal, as is `ring`
+    ring: shares.Ring | None = None
 
     def close(self, bounded: bytes, randomness: bytes) -> bytes:
         if isinstance(self.shape, Oracle):
             return local.report(self.shape, int.from_bytes(bounded, "little"), randomness)
+        if self.ring:
+            long = shares.long_share(self.shape, self.ring, bounded, randomness)
+            first = seal(long, self.key, half_info(self.round_id, 0))
+            return first + seal(randomness, self.second_key, half_info(self.round_id, 1))
         return seal(bounded, self.key, info(self.round_id))

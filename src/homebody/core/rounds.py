@@ -1,8 +1,9 @@
 """The messages of a round, and the checks that make them trustworthy.
 
 Guarantees: a `VerifiedRound` exists only for a descriptor whose key an accepted enclave made and
-shared among the owner's own coordinators, a quorum of whom signed it. A report sealed for it opens
-under that descriptor alone, so nobody can lower the noise later.
+shared among the owner's own coordinators, a quorum of whom signed it, or for one that names the
+owner's own two aggregators. A report sealed for it opens under that descriptor alone, so nobody
+can lower the noise later.
 The caller owes the owner's `Trust`, and checks the deadline against its own clock.
 """
 
@@ -14,7 +15,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from homebody.core import checker, reports
+from homebody.core import checker, policy, reports, shares
 from homebody.core.attestation import Attested, EnclavePolicy, appraise
 from homebody.core.errors import InputError, Refused
 from homebody.core.formats import Bytes32, Message, Name, Record, decode, digest, encode
@@ -25,10 +26,18 @@ MAX_COORDINATORS = 16
 
 
 class Party(Record, frozen=True):
-    """A coordinator's public keys."""
+    """A coordinator's or an aggregator's public keys."""
 
     signing: Bytes32
     sealing: Bytes32
+
+
+Aggregators = tuple[Party, Party]
+
+
+def _check_distinct(parties: tuple[Party, ...], role: str) -> None:
+    if len({key for it in parties for key in (it.signing, it.sealing)}) != 2 * len(parties):
+        raise InputError(f"Two {role} have the same key. Give each its own.")
 
 
 class Quorum(Record, frozen=True):
@@ -39,8 +48,7 @@ class Quorum(Record, frozen=True):
 
     def __post_init__(self) -> None:
         t, n = self.threshold, len(self.coordinators)
-        if len({key for c in self.coordinators for key in (c.signing, c.sealing)}) != 2 * n:
-            raise InputError("Two coordinators have the same key. Give each its own.")
+        _check_distinct(self.coordinators, "coordinators")
         # Two quorums overlap in 2t - n members. With two or more, one of them is honest and
         # remembers its pin, even if another is corrupt or was restored from a backup.
         if not (t <= n <= MAX_COORDINATORS and 2 * t - n >= 2):
@@ -53,9 +61,26 @@ class Quorum(Record, frozen=True):
 class Trust(Record, frozen=True):
     """Whom a device's owner relies on. A trust file is this as JSON, with keys in base64."""
 
-    quorum: Quorum
-    enclaves: EnclavePolicy
+    quorum: Quorum | None = None  # with `enclaves`, for the enclave seal
+    enclaves: EnclavePolicy = EnclavePolicy()
+    aggregators: Aggregators | None = None  # for the split seal
     format: Literal["homebody/trust/1"] = "homebody/trust/1"
+
+    def __post_init__(self) -> None:
+        if self.quorum is None and self.aggregators is None:
+            raise InputError("A trust file needs a quorum, two aggregators, or both.")
+        _check_distinct(self.aggregators or (), "aggregators")
+
+    def parties(self, seal: str) -> tuple[Quorum | None, Aggregators | None]:
+        """Whom a round under this seal names."""
+        quorum = self.quorum if seal == "enclave" else None
+        aggregators = self.aggregators if seal == "split" else None
+        if seal != "local" and not (quorum or aggregators):
+            needed = "aggregators" if seal == "split" else "a quorum and an enclave"
+            raise InputError(
+                f"The {seal} seal needs {needed} in the trust file. Add them, or use another seal."
+            )
+        return quorum, aggregators
 
 
 class Descriptor(Message, frozen=True):
@@ -76,9 +101,10 @@ class Descriptor(Message, frozen=True):
     opens: int
     deadline: int
     public: Bytes32  # the digest of the round's public input
-    quorum: Quorum | None  # None under local noise, which relies on nobody
+    quorum: Quorum | None  # under the enclave seal
     turn: tuple[int, int] = (0, 1)  # for the devices whose lot is this, modulo that
     previous: Bytes32 | None = None  # under banded noise, the round before this in its chain
+    aggregators: Aggregators | None = None  # under the split seal
 
     def __post_init__(self) -> None:
         for field in "divisor", "opens", "deadline":
@@ -95,8 +121,11 @@ class Descriptor(Message, frozen=True):
         exit_ = checker.check(self.graph).exits.get(self.step)
         if exit_ is None or exit_.to_host:
             raise InputError(f"A round needs a noise step for the server, and {self.step} is none.")
-        if (self.quorum is None) != (exit_.seal == "local"):
-            raise InputError("A sealed round needs a quorum, and a local one has none.")
+        if (self.quorum is None) == (exit_.seal == "enclave"):
+            raise InputError("A round has a quorum if, and only if, it has the enclave seal.")
+        if (self.aggregators is None) == (exit_.seal == "split"):
+            raise InputError("A round has aggregators if, and only if, it has the split seal.")
+        _check_distinct(self.aggregators or (), "aggregators")
         if (self.previous is not None) != (len(exit_.band) > 1 and self.number > 0):
             raise InputError("A round names the previous one if, and only if, it has a chain.")
 
@@ -108,7 +137,7 @@ class Descriptor(Message, frozen=True):
     def chain(self) -> bytes:
         """What all rounds of a chain have in common."""
         fields = (self.business, self.app, self.task, self.graph, self.step, self.instance)
-        return digest(msgspec.msgpack.encode((*fields, self.quorum)))
+        return digest(msgspec.msgpack.encode((*fields, self.quorum, self.aggregators)))
 
     @property
     def carries(self) -> bool:
@@ -118,12 +147,34 @@ class Descriptor(Message, frozen=True):
     @property
     def keepers(self) -> Quorum:
         if self.quorum is None:
-            raise Refused("not-sealed", "This round has local noise, and needs no key.")
+            raise Refused("not-sealed", "This round does not have the enclave seal, so no key.")
         return self.quorum
 
     @property
+    def ring(self) -> shares.Ring:
+        if (ring := self.exit.ring) is None:
+            raise Refused("not-split", "This round does not have the split seal, so no shares.")
+        return ring
+
+    @property
     def report_size(self) -> int:
-        return reports.size(self.exit.layout)
+        return reports.size(self.exit.layout, self.exit.ring)
+
+
+def cleared(data: bytes, seal: str) -> Descriptor:
+    """For whoever sums a round: its descriptor, if the checker, which decoding runs, and the
+    policy engine accept it."""
+    it = decode(data, Descriptor)
+    if it.exit.seal != seal:
+        raise Refused("wrong-seal", f"This round has the {it.exit.seal} seal, not the {seal} seal.")
+    acts = (
+        policy.Act("aggregate", "read", "report", it.task),
+        policy.Act("aggregate", "run", "code", "sum"),
+        policy.Act("aggregate", "write", "release", it.task, private=it.exit.sigma > 0),
+    )
+    situation = policy.Situation(policy.Business(it.business.hex()), it.app, it.graph.purpose)
+    policy.require(policy.decide(situation, acts))
+    return it
 
 
 class RoundKey(Message, frozen=True):
@@ -155,7 +206,7 @@ class Offer(Message, frozen=True):
     key: Attested | None
     endorsements: tuple[Signed, ...]
     public: bytes
-    descriptor: bytes = b""  # under local noise, where there is no key to hold it
+    descriptor: bytes = b""  # where there is no enclave's key to hold it
 
 
 class ShareRequest(Message, frozen=True):
@@ -191,8 +242,11 @@ class VerifiedRound:
 
     @property
     def envelope(self) -> reports.Envelope:
-        sealing = self.key.sealing if self.key else b""
-        return reports.Envelope(self.id, self.descriptor.exit.layout, sealing)
+        it = self.descriptor
+        if it.aggregators:
+            first, second = it.aggregators
+            return reports.Envelope(self.id, it.exit.layout, first.sealing, second.sealing, it.ring)
+        return reports.Envelope(self.id, it.exit.layout, self.key.sealing if self.key else b"")
 
 
 def verify_offer(data: bytes, trust: Trust | None, now: float | None = None) -> VerifiedRound:
@@ -223,14 +277,19 @@ def _verify_offer(data: bytes, trust: Trust | None, now: float | None) -> Verifi
         described, attestation = key.descriptor, offer.key.evidence.kind
     # 2. The checker accepts its graph. Decoding sees to that.
     descriptor = decode(described, Descriptor)
-    # 3. Unless devices add the noise, the owner's coordinators alone share the key, and signed it.
+    # 3. Under the enclave seal, the owner's coordinators alone share the key, and signed it.
     if descriptor.quorum is not None:
         if offer.key is None or trust is None:
             raise Refused("no-key", "The round is sealed, but has no attested key.")
         if descriptor.quorum != trust.quorum:
             raise Refused("wrong-quorum", "The round's coordinators are not the trust file's.")
         _check_endorsements(offer.endorsements, digest(offer.key.claims), trust.quorum)
-    # 4. Every device gets the same public input.
+    elif offer.key is not None:  # its evidence would label a result that no enclave made
+        raise Refused("wrong-seal", "The round has an enclave's key, but not the enclave seal.")
+    # 4. Under the split seal, the shares go to the owner's two aggregators.
+    if descriptor.aggregators not in (None, trust and trust.aggregators):
+        raise Refused("wrong-aggregators", "The round's aggregators are not in the trust file.")
+    # 5. Every device gets the same public input.
     if digest(offer.public) != descriptor.public:
         raise Refused("wrong-input", "The round's public input is not the one that it describes.")
     return VerifiedRound(digest(described), descriptor, key, offer.public, attestation)

@@ -76,7 +76,7 @@ def serve_server(path: Path) -> None:
     from homebody.server.remote import RemoteCoordinator, RemoteEnclave
 
     trust = config.read_json(file.trust_file, Trust, "a trust file")
-    if len(file.coordinators) != len(parties := trust.quorum.coordinators):
+    if len(file.coordinators) != len(parties := trust.quorum.coordinators if trust.quorum else ()):
         raise InputError(
             f"{path}: `coordinators` has {len(file.coordinators)} and the trust file has "
             f"{len(parties)}. List them all, in the trust file's order."

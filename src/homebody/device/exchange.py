@@ -113,7 +113,8 @@ class Exchange:
         cleared = clearance.clear(home, app, "task", it.task, it.step)
         job = _Job(round_, cleared, start + slot(it.graph, it.exit))
         # No sense in paying for a report that may not go.
-        may_go = () if it.quorum else self._may_go(app, it.graph.purpose, local=True)
+        local = it.exit.seal == "local"
+        may_go = self._may_go(app, it.graph.purpose, local) if local else ()
         try:
             if not home.registry.find(app.name):
                 raise Refused("removed", f"{app.name} was uninstalled during this sync.")
@@ -217,7 +218,8 @@ def contribute_by(
 
 def slot(graph: Graph, exit_: Exit) -> float:
     """The time set aside for a noise step, from public facts alone."""
-    return graph.seconds + MARGIN + reports.output_limit(exit_.layout) / _BOUNDING_RATE
+    masking = exit_.ring.nbytes if exit_.ring else 0
+    return graph.seconds + MARGIN + (reports.output_limit(exit_.layout) + masking) / _BOUNDING_RATE
 
 
 def _check_fits(job: _Job, earlier: list[_Job]) -> None:

@@ -78,19 +78,23 @@ class Graph:
         slots: int | None = None,
         band: int = 1,
         seal: graph.Seal = "enclave",
+        cohort: int | None = None,
         name: str = "noised",
     ) -> Value:
         """Sums a vector over devices inside a seal, with the least noise that `rho` pays for.
 
         With a `band` above 1, noise partly cancels between that many repeats, which suits a value
         that is added up over them. A device then joins repeats at least `band` apart.
+
+        Under the split seal a report holds all `size` cells, in 8 bytes each. It takes 4 if
+        `cohort`, the most reports that a round may sum, is small enough.
         """
         units, coefficients = _units(rho), _band(band)
         # 16 bits are too coarse once the norm is spread over very many cells.
         finest = 2**15 - 1 if min(size, slots or size) <= 2**17 else 2**20
         room = noise.MAX_SIGMA * math.sqrt(rho) / math.hypot(*coefficients)
         layout = Layout(size, slots, clip, max(1, min(finest, int(room))))
-        total = self._add(graph.Sum, "sum", value.name, layout, seal)
+        total = self._add(graph.Sum, "sum", value.name, layout, seal, cohort)
         sigma = budget.sigma_for(layout.bound, units, coefficients)
         return self._add(graph.Noise, name, total.name, sigma, 0.0, coefficients)
 
@@ -104,6 +108,7 @@ class Graph:
         keys: int | None = None,
         delta: float = 0.0,
         seal: graph.Seal = "enclave",
+        cohort: int | None = None,
         name: str = "noised",
     ) -> Value:
         """Sums rows by key. Without `keys`, they are discovered at a cost of `delta`: a key is
@@ -115,7 +120,7 @@ class Graph:
         top = min(_FINEST, room) / math.sqrt(max(each.weight for each in cells))
         blocks = tuple(_block(each, top * math.sqrt(each.weight)) for each in cells)
         layout = Groups(max_groups, blocks, keys)
-        total = self._add(graph.Sum, "sum", value.name, layout, seal)
+        total = self._add(graph.Sum, "sum", value.name, layout, seal, cohort)
         return self._add(
             graph.Noise, name, total.name, budget.sigma_for(layout.bound, units), delta
         )

@@ -38,7 +38,7 @@ def create_app(
 ) -> FastAPI:
     storage, sandbox = open_storage(settings), Sandbox(RUNTIME)
     server = Server(storage, enclave, coordinators)
-    scheduler = Scheduler(server, trust.quorum, sandbox)
+    scheduler = Scheduler(server, trust, sandbox)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

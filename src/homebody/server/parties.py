@@ -6,6 +6,7 @@ from typing import Protocol
 from homebody.core.attestation import Attested
 from homebody.core.keys import Signed
 from homebody.core.rounds import Party, RoundKey
+from homebody.core.split import Answer
 
 
 class Enclave(Protocol):
@@ -31,3 +32,13 @@ class Coordinator(Protocol):
     def grant(self, attested: Attested) -> bytes: ...
 
     def forget(self, round_id: bytes, release: bytes) -> None: ...
+
+
+class Aggregator(Protocol):
+    party: Party
+
+    def unopened(self, round_id: bytes, halves: Iterable[bytes]) -> list[int]: ...
+
+    def add_up(self, descriptor: bytes, halves: Iterable[bytes]) -> Answer: ...
+
+    def drop_answer(self, round_id: bytes) -> None: ...

@@ -4,8 +4,7 @@ from homebody.core import budget, checker, merkle, receipts, rounds, values
 from homebody.core.errors import InputError, Refused
 from homebody.core.formats import decode
 from homebody.core.graph import Output
-from homebody.core.keys import Signed
-from homebody.server import exports, shapes
+from homebody.server import exports, releases, shapes
 from homebody.server.jobs import Job
 from homebody.server.roundbook import RoundBook
 from homebody.server.tasks import TaskRun
@@ -67,7 +66,8 @@ def proof(book: RoundBook, business: bytes, round_id: bytes) -> receipts.Proof:
 def _round(book: RoundBook, round_id: bytes, number: int, exit_: checker.Exit) -> shapes.Round:
     status, rejected, summed = book.status(round_id), book.rejections(round_id), None
     if status.state == "released" and exit_.seal != "local":
-        release = decode(decode(book.get(round_id).release or b"", Signed).body, rounds.Release)
+        round_ = book.get(round_id)
+        release = releases.sealed(round_.descriptor, round_.release or b"")
         summed = release.reports
         for reason, times in release.rejected.items():
             rejected[reason] = rejected.get(reason, 0) + times

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from homebody.core import local, rounds, values
+from homebody.core import local, rounds, split, values
 from homebody.core.formats import Message, decode, encode
 from homebody.core.groups import Groups
 from homebody.core.keys import Signed
@@ -32,16 +32,22 @@ def estimate(descriptor: rounds.Descriptor, reports: Callable[[], Iterable[bytes
     return encode(Estimate(values.encode(released)))
 
 
+def sealed(descriptor: rounds.Descriptor, data: bytes) -> rounds.Release:
+    if descriptor.aggregators:
+        return split.verify(descriptor, data)
+    return decode(decode(data, Signed).body, rounds.Release)
+
+
 def read(descriptor: rounds.Descriptor, data: bytes) -> values.Released:
     layout = descriptor.exit.layout
     if isinstance(layout, local.Oracle):
         found: values.Released = values.decode(decode(data, Estimate).released)
         return found
-    release = decode(decode(data, Signed).body, rounds.Release)
+    release = sealed(descriptor, data)
     cells, keys = np.frombuffer(release.cells, "<i8"), None
     if isinstance(layout, Groups):
         cells = cells.reshape(-1, layout.width)
         if layout.keys is None:
             keys = [key.decode(errors="replace") for key in release.keys]
     unit = layout.unit / descriptor.divisor
-    return values.Released(cells * unit, descriptor.exit.sigma * unit, release.reports, keys)
+    return values.Released(cells * unit, descriptor.exit.spread * unit, release.reports, keys)

@@ -26,9 +26,9 @@ _log = logging.getLogger("homebody")
 
 
 class Scheduler:
-    def __init__(self, server: Server, quorum: rounds.Quorum, sandbox: Sandbox) -> None:
+    def __init__(self, server: Server, trust: rounds.Trust, sandbox: Sandbox) -> None:
         self._server, self._storage = server, server.storage
-        self._quorum, self._sandbox = quorum, sandbox
+        self._trust, self._sandbox = trust, sandbox
         self._opened = functools.lru_cache(maxsize=8)(self._open)
         self._refusals = Counter[str]()  # in a row, by task
 
@@ -51,8 +51,11 @@ class Scheduler:
         tasks = self._opened(business, app, version)[0].head.manifest.tasks
         if task not in tasks:
             raise InputError(f"{app} has no task {task!r} (tasks: {', '.join(tasks) or 'none'}).")
-        if all(each.to_host for each in checker.check(tasks[task]).exits.values()):
+        exits = checker.check(tasks[task]).exits.values()
+        if all(each.to_host for each in exits):
             raise InputError(f"{task} sends nothing to the server, so there is nothing to run.")
+        for each in exits:
+            self._trust.parties(each.seal)  # refuses a seal that this deployment lacks
         if any(isinstance(step, Output) and step.to == "content" for step in tasks[task].steps):
             self._storage.accounts.signer(business)  # refused now, before any budget is spent
         settings = (instance or f"{task}-{name[:8]}", round_seconds, enough, again_days)
@@ -180,12 +183,14 @@ class Scheduler:
         self, job: Job, run: TaskRun, waiting: Waiting, previous: bytes | None
     ) -> rounds.Descriptor:
         now, turns = int(time.time()), run.graph.repeats // run.graph.joins
+        quorum, aggregators = self._trust.parties(waiting.exit.seal)
         return rounds.Descriptor(
             *(job.business, job.app, job.task, run.graph, waiting.exit.name, job.instance),
             *(job.number, 1, now, now + job.round_seconds, digest(waiting.public)),
-            quorum=None if waiting.exit.seal == "local" else self._quorum,
+            quorum=quorum,
             turn=(job.number % turns, turns),
             previous=previous,
+            aggregators=aggregators,
         )
 
     def _publish(self, job: Job, run: TaskRun) -> None:

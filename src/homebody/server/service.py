@@ -7,6 +7,7 @@ finishes the job.
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,8 +17,8 @@ from homebody.core import rounds, values
 from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.core.keys import Signed
-from homebody.server import inbox, releases
-from homebody.server.parties import Coordinator, Enclave
+from homebody.server import inbox, releases, splitting
+from homebody.server.parties import Aggregator, Coordinator, Enclave
 from homebody.server.roundbook import Round, State
 from homebody.server.storage import Storage
 
@@ -32,21 +33,29 @@ class Server:
     def __init__(
         self,
         storage: Path | Storage,
-        enclave: Enclave,
+        enclave: Enclave | None,
         coordinators: Sequence[Coordinator],
         now: Callable[[], float] = time.time,
         durable: bool = True,
+        aggregators: Sequence[Aggregator] = (),
     ) -> None:
         self.storage = storage if isinstance(storage, Storage) else Storage.at(storage, durable)
         self._rounds, self._inbox = self.storage.rounds, self.storage.inbox
-        self._enclave, self._coordinators, self._now = enclave, coordinators, now
+        self._given_enclave, self._coordinators, self._now = enclave, coordinators, now
+        self._aggregators = aggregators
         self._unforgotten = dict[bytes, None]()  # in order of release
+
+    @property
+    def _enclave(self) -> Enclave:
+        if self._given_enclave is None:
+            raise Refused("no-enclave", "The server has no enclave. Add one, or use another seal.")
+        return self._given_enclave
 
     def publish(self, data: bytes) -> None:
         self.storage.bundles.add(data)
 
     def start(self, descriptor: rounds.Descriptor, public: bytes) -> bytes:
-        """Get the round a key and its coordinators' signatures, open it, and return its id."""
+        """Open the round and return its id. An enclave's round first gets a key and signatures."""
         if digest(public) != descriptor.public:
             raise InputError(
                 "The descriptor names another public input. Give it this one's digest."
@@ -54,6 +63,7 @@ class Server:
         described = encode(descriptor)
         round_id, it = digest(described), descriptor
         if not self._rounds.has(round_id):
+            splitting.named(it, self._aggregators)  # refused now, before any device pays
             # Saved before any coordinator sees it, as they sign only one key for a round.
             key = self._enclave.make_key(described) if it.quorum else None
             draft = encode(rounds.Offer(key, (), public, b"" if key else described))
@@ -71,7 +81,7 @@ class Server:
         return round_id
 
     def finish(self, round_id: bytes) -> bytes:
-        """Close the round and return its release. An enclave's is signed."""
+        """Close the round and return its release. A sealed round's is signed."""
         self._rounds.move(round_id, "open", "closed")
         round_ = self._rounds.get(round_id)
         if round_.state in ("keyed", "cancelled"):
@@ -86,7 +96,7 @@ class Server:
         release = self._rounds.get(round_id).release  # the first saved, which had every report
         assert release is not None
         self._inbox.delete(round_id)
-        if round_.descriptor.quorum:
+        if round_.descriptor.exit.seal != "local":
             self._unforgotten[round_id] = None
             self._delete_shares()
         return release
@@ -125,19 +135,28 @@ class Server:
     def _delete_shares(self) -> None:
         """A coordinator that is down keeps its pin, and is asked again after the next release."""
         for round_id in reversed(list(self._unforgotten)):
-            release, reached = self._rounds.get(round_id).release or b"", True
-            for coordinator in self._coordinators:
+            reached = True
+            for forget in self._forgetters(self._rounds.get(round_id)):
                 try:
                     with suppress(Refused):  # it never signed this round
-                        coordinator.forget(round_id, release)
+                        forget()
                 except (MachineError, OSError):
                     reached = False
             if not reached:
                 return  # no sense in waiting out the same outage for each round
             self._unforgotten.pop(round_id, None)
 
+    def _forgetters(self, round_: Round) -> list[Callable[[], None]]:
+        if round_.descriptor.aggregators:
+            return [partial(each.drop_answer, round_.id) for each in self._aggregators]
+        release = round_.release or b""
+        return [partial(each.forget, round_.id, release) for each in self._coordinators]
+
     def _release(self, round_: Round) -> bytes:
         descriptor, attested = round_.descriptor, decode(round_.offer, rounds.Offer).key
+        if descriptor.aggregators:
+            sealed = self._inbox.read(round_.id, round_.report_size, "seq")
+            return splitting.release(descriptor, self._aggregators, sealed)
         if attested is None:
             return releases.estimate(
                 descriptor, lambda: self._inbox.read(round_.id, round_.report_size, "seq")

@@ -95,8 +95,8 @@ class Round(BaseModel):
     state: roundbook.State
     deadline: int
     accepted: int = Field(description="Reports stored.")
-    summed: int | None = Field(description="Reports in the enclave's release.")
-    rejected: dict[str, int] = Field(description="By reason, at the server or in the enclave.")
+    summed: int | None = Field(description="Reports in a sealed round's release.")
+    rejected: dict[str, int] = Field(description="By reason, at the server or inside the seal.")
 
 
 class TaskDetail(Task):

@@ -1,0 +1,57 @@
+"""Takes a split round's reports to its two aggregators, so that both sum the same ones.
+
+The second says which seeds don't open. The first sums the other reports' long shares, and says
+which of those didn't open. The second sums the seeds that are left. The reports are read once, and
+only their sealed seeds are kept. None of this is trusted: a mistake spoils the sum, and no more.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from homebody.core import reports, rounds, split
+from homebody.core.errors import Refused
+from homebody.core.formats import digest, encode
+from homebody.server.parties import Aggregator
+
+MAX_ASKED = 4096  # seeds in one question
+_HELD = 2**24  # bytes of reports that wait for its answer
+
+
+def named(descriptor: rounds.Descriptor, known: Sequence[Aggregator]) -> list[Aggregator]:
+    by_party = {each.party: each for each in known}
+    if not set(descriptor.aggregators or ()) <= by_party.keys():
+        raise Refused("no-aggregator", "The server lacks one of the round's aggregators. Add it.")
+    return [by_party[party] for party in descriptor.aggregators or ()]
+
+
+def release(it: rounds.Descriptor, known: Sequence[Aggregator], sealed: Iterable[bytes]) -> bytes:
+    """The same reports, in the same order, give the same bytes."""
+    (first, second), described = named(it, known), encode(it)
+    seeds, rejected, cohort = dict[bytes, None](), Counter[str](), it.ring.cohort
+
+    def long_halves() -> Iterator[bytes]:
+        for long, seed in _opened_by(second, digest(described), sealed, it.report_size, rejected):
+            if seed in seeds or len(seeds) == cohort:
+                rejected["duplicate" if seed in seeds else "over-cohort"] += 1
+            else:
+                seeds[seed] = None
+                yield long
+
+    one = first.add_up(described, long_halves())
+    left_out = set(one.left_out)
+    rejected["does-not-open"] += len(left_out)
+    two = second.add_up(described, (seed for n, seed in enumerate(seeds) if n not in left_out))
+    data = encode(split.Pair((one.share, two.share), dict(+rejected)))
+    split.verify(it, data)
+    return data
+
+
+def _opened_by(
+    second: Aggregator, round_id: bytes, sealed: Iterable[bytes], size: int, rejected: Counter[str]
+) -> Iterator[tuple[bytes, bytes]]:
+    rest, most = map(reports.halves, sealed), max(1, min(MAX_ASKED, _HELD // size))
+    while chunk := list(islice(rest, most)):
+        unopened = set(second.unopened(round_id, [seed for _, seed in chunk]))
+        rejected["does-not-open"] += len(unopened)
+        yield from (pair for n, pair in enumerate(chunk) if n not in unopened)
