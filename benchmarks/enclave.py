@@ -63,7 +63,6 @@ def rates(layout, count):
     sealed = [keys.seal(plain[n % DISTINCT], opener.public, info) for n in range(count)]
     sealed.sort(key=digest)
     batch = rounds.Batch(map(digest, sealed)).digest()
-    request = rounds.ShareRequest(round_id, batch, opener.public)
     suite = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
     key = X25519PrivateKey.from_private_bytes(keys.derive(secret, "opening"))
 
@@ -72,7 +71,7 @@ def rates(layout, count):
             suite.decrypt(report, key, info=info)
 
     def whole():
-        if (summed := sums.add_up(opener, request, exit_, sealed).reports) != count:
+        if (summed := sums.add_up(opener, round_id, batch, exit_, sealed).reports) != count:
             raise SystemExit(f"Only {summed:,} of {count:,} reports were summed.")
 
     turns = [(cpu_seconds(bare), cpu_seconds(whole)) for _ in range(TURNS)]

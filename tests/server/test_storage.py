@@ -88,7 +88,6 @@ def test_each_rejected_report_has_a_named_reason(connect, database, store):
 
 def test_more_reports_than_a_statement_a_page_or_memory_holds(connect, database, monkeypatch):
     monkeypatch.setattr(inbox, "_PAGE", 999)
-    monkeypatch.setattr(inbox, "_IN_MEMORY", 20_000)
     storage, reports = with_round(connect(database)), [n.to_bytes(SIZE) for n in range(4500)]
     storage.inbox.add(ROUND, reports[::2], START)
     assert storage.inbox.add(ROUND, reports, START) == ["duplicate", None] * 2250

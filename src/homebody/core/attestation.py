@@ -28,6 +28,10 @@ class Attester(Protocol):
     def attest(self, binding: bytes) -> Evidence:
         """Evidence that the running code chose `binding`."""
 
+    def appraise_peer(self, attested: "Attested", kind: type[M]) -> M:
+        """The claims, if they come from the same code on a platform at least as good as this one.
+        Whoever accepted this enclave would accept that one, so the operator needs no say."""
+
 
 class Attested(Message, frozen=True):
     """Claims that are said to come from an enclave. Read them through `appraise`."""

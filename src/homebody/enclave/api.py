@@ -5,18 +5,21 @@ The operator's token keeps strangers from using up its time. It is no part of th
 """
 
 import itertools
+from collections.abc import Callable
 
 from anyio import from_thread
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from homebody.core.formats import Bytes32, Message, decode, encode
+from homebody.core.attestation import Attested
+from homebody.core.formats import Bytes32, M, Message, decode, encode
+from homebody.core.keys import Signed
 from homebody.core.rounds import RoundKey
 from homebody.enclave.workload import Enclave
 from homebody.web import frames, server
 
 MAX_DESCRIPTOR = 2**26
-_MAX_ITEM = 2**29  # more than a report or a carried sum of the largest layout
+MAX_ITEM = 2**29  # more than a report or a carried sum of the largest layout
 _MAX_BATCH = 2**62
 
 
@@ -33,6 +36,18 @@ class ReleaseCall(Message, frozen=True):
     key: RoundKey
     batch: Bytes32
     grants: tuple[tuple[int, bytes], ...]  # by coordinator's place
+
+
+class TicketCall(Message, frozen=True):
+    FORMAT = "ticket-call/1"
+    round: ReleaseCall
+    shard: Signed
+    leaf: Attested
+
+
+class Cut(Message, frozen=True):
+    FORMAT = "cut/1"
+    shards: tuple[Signed, ...]
 
 
 def create_app(enclave: Enclave, *tokens: str) -> FastAPI:
@@ -54,20 +69,64 @@ def create_app(enclave: Enclave, *tokens: str) -> FastAPI:
     @routes.post("/release")
     async def release(request: Request) -> Response:
         """Open, sum and noise a batch."""
-        pieces = server.stream(request, _MAX_BATCH)
+        return await _streamed(request, lambda body: _release(enclave.release, body))
 
-        async def more() -> bytes:
-            return await anext(pieces, b"")
+    @routes.post("/cut")
+    async def cut(request: Request) -> Response:
+        """As the root, cut a batch into shards."""
+        return await _streamed(request, lambda body: _cut(enclave, body))
 
-        body = frames.Reader(lambda: from_thread.run(more))
-        return server.Binary(await run_in_threadpool(_release, enclave, body))
+    @routes.post("/ticket")
+    async def ticket(request: Request) -> Response:
+        """As the root, let an attested leaf sum one shard."""
+        call = decode(await server.body(request, 2 * MAX_DESCRIPTOR), TicketCall)
+        arguments = call.round.key, call.round.batch, dict(call.round.grants), call.shard, call.leaf
+        return server.Binary(encode(await run_in_threadpool(enclave.ticket, *arguments)))
+
+    @routes.post("/combine")
+    async def combine(request: Request) -> Response:
+        """As the root, add up the leaves' sums and add the noise."""
+        return await _streamed(request, lambda body: _release(enclave.combine, body))
+
+    @routes.post("/greet")
+    async def greet() -> Response:
+        """As a leaf, give an attested key for tickets."""
+        return server.Binary(encode(await run_in_threadpool(enclave.greet)))
+
+    @routes.post("/sum-shard")
+    async def sum_shard(request: Request) -> Response:
+        """As a leaf, open and sum one shard."""
+        return await _streamed(
+            request, lambda body: enclave.sum_shard(_first(body, Attested), body.sequence(MAX_ITEM))
+        )
 
     app = server.new_app("enclave", lambda: None)  # it stores nothing and calls nobody
     app.include_router(routes)
     return app
 
 
-def _release(enclave: Enclave, body: frames.Reader) -> bytes:
-    call = decode(b"".join(itertools.islice(body.sequence(2 * MAX_DESCRIPTOR), 2)), ReleaseCall)
-    reports, carried = body.sequence(_MAX_ITEM), body.sequence(_MAX_ITEM)
-    return enclave.release(call.key, call.batch, dict(call.grants), reports, carried)
+async def _streamed(request: Request, work: Callable[[frames.Reader], bytes]) -> Response:
+    pieces = server.stream(request, _MAX_BATCH)
+
+    async def more() -> bytes:
+        return await anext(pieces, b"")
+
+    body = frames.Reader(lambda: from_thread.run(more))
+    return server.Binary(await run_in_threadpool(work, body))
+
+
+def _first(body: frames.Reader, kind: type[M]) -> M:
+    return decode(b"".join(itertools.islice(body.sequence(2 * MAX_DESCRIPTOR), 2)), kind)
+
+
+def _release(method: Callable[..., bytes], body: frames.Reader) -> bytes:
+    call = _first(body, ReleaseCall)
+    items, carried = body.sequence(MAX_ITEM), body.sequence(MAX_ITEM)
+    return method(call.key, call.batch, dict(call.grants), items, carried)
+
+
+def _cut(enclave: Enclave, body: frames.Reader) -> bytes:
+    call = _first(body, ReleaseCall)
+    return encode(
+        Cut(tuple(enclave.cut(call.key, call.batch, dict(call.grants), body.sequence(32))))
+    )

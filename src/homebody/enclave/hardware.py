@@ -4,14 +4,15 @@ Guarantees: each request has a report folder of its own, so two can't get each o
 The caller owes nothing: verifiers check the certificates, so they may come from the host.
 """
 
+import functools
 import os
 import time
 from pathlib import Path
 
 from homebody.core import snp
-from homebody.core.attestation import EnclavePolicy, Evidence, snp_kind
-from homebody.core.errors import MachineError
-from homebody.core.formats import encode
+from homebody.core.attestation import Attested, EnclavePolicy, Evidence, appraise, snp_kind
+from homebody.core.errors import MachineError, Refused
+from homebody.core.formats import M, decode, encode
 
 
 class SnpPlatform:
@@ -29,6 +30,18 @@ class SnpPlatform:
         claimed = snp.claimed_policy(bundle)
         snp.verify(bundle, claimed, nonce, time.time())
         return EnclavePolicy(snp=(claimed,))
+
+    def appraise_peer(self, attested: Attested, kind: type[M]) -> M:
+        claims = appraise(attested, kind, self._own, time.time())
+        # Coordinators checked this chain against AMD's revocations, and no other. Nor can the
+        # firmware levels of two chip models be compared.
+        if decode(attested.evidence.data, snp.Bundle).chain != self._chain:
+            raise Refused("other-chain", "Give a root and its leaves the same AMD chain file.")
+        return claims
+
+    @functools.cached_property
+    def _own(self) -> EnclavePolicy:
+        return self.policy()
 
     def _bundle(self, binding: bytes) -> snp.Bundle:
         entry = self._configfs / f"homebody-{os.urandom(16).hex()}"

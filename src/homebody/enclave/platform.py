@@ -3,8 +3,8 @@
 import functools
 from pathlib import Path
 
-from homebody.core.attestation import EnclavePolicy, Evidence, Quote
-from homebody.core.formats import digest, encode
+from homebody.core.attestation import Attested, EnclavePolicy, Evidence, Quote, appraise
+from homebody.core.formats import M, digest, encode
 from homebody.core.keys import Signer
 
 
@@ -34,3 +34,6 @@ class SimulatedPlatform:
     def policy(self) -> EnclavePolicy:
         """The policy of an owner who accepts this platform, running this code."""
         return EnclavePolicy((measure(),), (self._signer.public,))
+
+    def appraise_peer(self, attested: Attested, kind: type[M]) -> M:
+        return appraise(attested, kind, self.policy())

@@ -81,20 +81,20 @@ class _VectorTally:
 
 
 def add_up(
-    opener: Opener, request: rounds.ShareRequest, exit_: Exit, sealed: Iterable[bytes]
+    opener: Opener, round_id: bytes, pinned: bytes, exit_: Exit, sealed: Iterable[bytes]
 ) -> RawSum:
+    """`pinned` is the digest of a batch, or of one of its shards."""
     layout = exit_.layout
     assert isinstance(layout, bounding.Layout | groups.Groups)  # a sealed round has no oracle
     tally = groups.Tally(layout) if isinstance(layout, groups.Groups) else _VectorTally(layout)
-    seen, rejected, info = 0, Counter[str](), reports.info(request.round_id)
-    chunks: Iterable[list[bytes]] = _distinct(sealed, request.batch)
+    seen, rejected, info = 0, Counter[str](), reports.info(round_id)
+    chunks: Iterable[list[bytes]] = _distinct(sealed, pinned)
     if exit_.delta:
         # The work of tallying shows which keys are new. On batches of the operator's choosing that
         # would answer questions for free, so nothing opens until the whole batch matches its pin.
         chunks = list(chunks)
     for chunk in chunks:
-        if (seen := seen + len(chunk)) > bounding.MAX_REPORTS // sum(exit_.band):
-            raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
+        check_count(seen := seen + len(chunk), exit_)
         opened = []
         for report in chunk:
             try:
@@ -105,14 +105,33 @@ def add_up(
     return RawSum(*tally.result(), seen - rejected.total(), dict(rejected))
 
 
+def merge(exit_: Exit, parts: Iterable[RawSum]) -> RawSum:
+    """What `add_up` gives for a batch, from what it gave for each of its shards."""
+    keys: list[bytes] = []
+    cells: NDArray[np.int64] | None = None
+    if layout := discovering(exit_):
+        parts = list(parts)  # as in `add_up`, no work on keys until all is known to be there
+        keys = sorted({key for part in parts for key in part.keys})
+        cells = np.zeros((len(keys), layout.width), np.int64)
+    rows, count, rejected = {key: row for row, key in enumerate(keys)}, 0, Counter[str]()
+    for part in parts:
+        if cells is None:
+            cells = np.zeros(part.cells.shape, np.int64)
+        cells[[rows[key] for key in part.keys] if layout else slice(None)] += part.cells
+        count += part.reports
+        rejected.update(part.rejected)
+    assert cells is not None  # even an empty batch has a shard
+    return RawSum(keys, cells, count, dict(rejected))
+
+
 def add_noise(total: RawSum, exit_: Exit, stream: noise.Stream) -> tuple[tuple[bytes, ...], bytes]:
     """The keys that may be released, and the noised cells."""
-    keys, cells, layout = total.keys, total.cells, exit_.layout
+    keys, cells = total.keys, total.cells
 
     def draw(*shape: int) -> NDArray[np.int64]:
         return noise.discrete_gaussian(stream, exit_.sigma, math.prod(shape)).reshape(shape)
 
-    if isinstance(layout, groups.Groups) and layout.keys is None:
+    if layout := discovering(exit_):
         # As many draws as there could be keys, or the time taken would show how many there are.
         counts = cells[:, 0] + draw(total.reports * layout.slots)[: len(keys)]
         least = budget.threshold(exit_.sigma, layout.slots, layout.blocks[0].bound, exit_.delta)
@@ -125,6 +144,22 @@ def add_noise(total: RawSum, exit_: Exit, stream: noise.Stream) -> tuple[tuple[b
     return tuple(keys), noised.astype("<i8", copy=False).tobytes()
 
 
+def discovering(exit_: Exit) -> groups.Groups | None:
+    """The layout, if its keys are discovered."""
+    layout = exit_.layout
+    return layout if isinstance(layout, groups.Groups) and layout.keys is None else None
+
+
+def check_count(count: int, exit_: Exit) -> None:
+    if count > bounding.MAX_REPORTS // sum(exit_.band):
+        raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
+
+
+def check_pin(batch: rounds.Batch, pinned: bytes) -> None:
+    if batch.digest() != pinned:
+        raise Refused("wrong-batch", "These reports are not the batch that was pinned.")
+
+
 def _distinct(sealed: Iterable[bytes], pinned: bytes) -> Iterator[list[bytes]]:
     batch, chunk, size = rounds.Batch(), list[bytes](), 0
     for report in sealed:
@@ -133,6 +168,5 @@ def _distinct(sealed: Iterable[bytes], pinned: bytes) -> Iterator[list[bytes]]:
             if (size := size + len(report) + 100) > _CHUNK:
                 yield chunk
                 chunk, size = [], 0
-    if batch.digest() != pinned:
-        raise Refused("wrong-batch", "These reports are not the batch that was pinned.")
+    check_pin(batch, pinned)
     yield chunk

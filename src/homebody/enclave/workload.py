@@ -3,20 +3,34 @@
 Guarantees: a round's secret leaves only as shares sealed to its coordinators. It is rebuilt only
 from shares granted for one batch, and all that comes out is that batch's sum plus the descriptor's
 noise. The same batch gives the same bytes. The enclave stores nothing, so it can't be rolled back.
+As the root of a cluster it gives a leaf, which must run the same code, only the key that opens
+reports. As a leaf it returns a shard's sum only encrypted for the root.
 The caller, who is not trusted, owes nothing.
 """
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from Crypto.Protocol.SecretSharing import Shamir
+from msgspec.structs import replace
 
 from homebody.core import noise, policy, rounds
 from homebody.core.attestation import Attested, Attester
 from homebody.core.errors import Refused
 from homebody.core.formats import Message, decode, digest, encode
-from homebody.core.keys import Opener, Signer, derive, seal
-from homebody.enclave import chain, sums
+from homebody.core.keys import Opener, Signed, Signer, derive, seal, verify
+from homebody.enclave import chain, shards, sums
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """A round whose secret was rebuilt, for one batch."""
+
+    descriptor: rounds.Descriptor
+    request: rounds.ShareRequest
+    secret: bytes = field(repr=False)
+    link: bytes = field(repr=False)  # in a chain, the previous round's key
 
 
 class Enclave:
@@ -33,7 +47,7 @@ class Enclave:
             if it.carries
             else ()
         )
-        keys = Opener(secret).public, Signer(secret).public
+        keys = Opener(_reports_key(secret)).public, Signer(secret).public
         return self._attest(rounds.RoundKey(descriptor, *keys, shares, link))
 
     def request_shares(self, round_id: bytes, batch: bytes) -> Attested:
@@ -49,27 +63,76 @@ class Enclave:
     ) -> bytes:
         """Sum `reports`, given in order of their digests. `grants` is by coordinator's place, and
         `carried` has what the chain's earlier rounds carried, newest first."""
-        descriptor = _cleared(key.descriptor)
-        request = rounds.ShareRequest(key.round_id, batch, self._inbox.public)
-        secret, link = self._rebuild(key, descriptor.keepers, request, grants)
-        total = sums.add_up(Opener(secret), request, descriptor.exit, reports)
-        mixed, carry = chain.mix(descriptor, secret, link, total.cells, iter(carried))
-        stream = noise.Stream(self._noise_key(secret, request))
-        keys, cells = sums.add_noise(total._replace(cells=mixed), descriptor.exit, stream)
-        kind = self._platform.attest(batch).kind
-        release = rounds.Release(
-            key.round_id, batch, total.reports, total.rejected, kind, cells, keys, carry
-        )
-        return encode(Signer(secret).sign(release))
+        it = self._open(key, batch, grants)
+        opener = Opener(_reports_key(it.secret))
+        total = sums.add_up(opener, key.round_id, batch, it.descriptor.exit, reports)
+        return self._finish(it, total, carried)
 
-    def _rebuild(
+    def cut(
+        self, key: rounds.RoundKey, batch: bytes, grants: Mapping[int, bytes], ids: Iterable[bytes]
+    ) -> list[Signed]:
+        """As the root: the batch's shards, from its reports' digests in order."""
+        it = self._open(key, batch, grants)
+        return list(map(Signer(it.secret).sign, shards.cut(it.descriptor.exit, batch, ids)))
+
+    def ticket(
         self,
         key: rounds.RoundKey,
-        quorum: rounds.Quorum,
-        request: rounds.ShareRequest,
+        batch: bytes,
         grants: Mapping[int, bytes],
-    ) -> tuple[bytes, bytes]:
-        """The round's secret, and in a chain the previous round's link key."""
+        shard: Signed,
+        leaf: Attested,
+    ) -> Attested:
+        """As the root: let the leaf that made this greeting sum a shard."""
+        secret = self._open(key, batch, grants).secret
+        to = self._platform.appraise_peer(leaf, shards.LeafKey).sealing
+        part = verify(shard, shards.Shard, [Signer(secret).public])
+        keys = _reports_key(secret) + shards.answer_key(secret, part.batch, part.place, part.of)
+        blank = shards.Ticket(key.descriptor, part, to)
+        return self._attest(replace(blank, keys=seal(keys, to, blank.info)))
+
+    def combine(
+        self,
+        key: rounds.RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        answers: Iterable[bytes],
+        carried: Iterable[bytes] = (),
+    ) -> bytes:
+        """As the root: what `release` gives, from the leaves' answers in order of their shards."""
+        it = self._open(key, batch, grants)
+        parts = shards.gather(it.secret, batch, it.descriptor.exit, answers)
+        return self._finish(it, sums.merge(it.descriptor.exit, parts), carried)
+
+    def greet(self) -> Attested:
+        """As a leaf: the key for its tickets."""
+        return self._attest(shards.LeafKey(self._inbox.public))
+
+    def sum_shard(self, ticket: Attested, reports: Iterable[bytes]) -> bytes:
+        """As a leaf: the shard's sum, without noise, which only the root can read."""
+        it = self._platform.appraise_peer(ticket, shards.Ticket)
+        if it.leaf != self._inbox.public:
+            raise Refused("wrong-leaf", "The ticket is for another leaf. Ask for a new one.")
+        keys, exit_ = self._inbox.open(it.keys, it.info), _cleared(it.descriptor).exit
+        opener, round_id = Opener(keys[:32]), digest(it.descriptor)
+        total = sums.add_up(opener, round_id, it.shard.digest, exit_, reports)
+        return shards.answer(keys[32:], it.shard, exit_, total)
+
+    def _finish(self, it: _Opened, total: sums.RawSum, carried: Iterable[bytes]) -> bytes:
+        round_id, batch = it.request.round_id, it.request.batch
+        mixed, carry = chain.mix(it.descriptor, it.secret, it.link, total.cells, iter(carried))
+        stream = noise.Stream(self._noise_key(it.secret, it.request))
+        keys, cells = sums.add_noise(total._replace(cells=mixed), it.descriptor.exit, stream)
+        kind = self._platform.attest(batch).kind
+        release = rounds.Release(
+            round_id, batch, total.reports, total.rejected, kind, cells, keys, carry
+        )
+        return encode(Signer(it.secret).sign(release))
+
+    def _open(self, key: rounds.RoundKey, batch: bytes, grants: Mapping[int, bytes]) -> _Opened:
+        descriptor = _cleared(key.descriptor)
+        quorum = descriptor.keepers
+        request = rounds.ShareRequest(key.round_id, batch, self._inbox.public)
         places = [place for place in range(len(quorum.coordinators)) if place in grants]
         if len(places) < quorum.threshold:
             raise Refused("no-quorum", f"The key needs {quorum.threshold} coordinators' shares.")
@@ -78,9 +141,10 @@ class Enclave:
         # Bad shares give a wrong secret without any error, so check the public half.
         if (sizes := {len(share) for _, share in shares}) in ({32}, {64}):
             secret = Shamir.combine([(n, share[:32]) for n, share in shares])
-            if Opener(secret).public == key.sealing:
+            if Opener(_reports_key(secret)).public == key.sealing:
                 links = [(n, share[32:]) for n, share in shares]
-                return secret, Shamir.combine(links) if sizes == {64} else b""
+                link = Shamir.combine(links) if sizes == {64} else b""
+                return _Opened(descriptor, request, secret, link)
         raise Refused(
             "bad-share", "The shares don't make this round's key. Check the coordinators."
         )
@@ -91,6 +155,11 @@ class Enclave:
     def _attest(self, message: Message) -> Attested:
         claims = encode(message)
         return Attested(claims, self._platform.attest(digest(claims)))
+
+
+def _reports_key(secret: bytes) -> bytes:
+    """It opens reports, and tells nothing of the keys for noise, signing and the chain."""
+    return derive(secret, "reports")
 
 
 def _split(secret: bytes, quorum: rounds.Quorum, info: bytes) -> tuple[bytes, ...]:

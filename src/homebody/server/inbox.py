@@ -4,19 +4,19 @@ Reports that arrive together share one blob, a segment, and one commit. A report
 is committed, which is after its segment is safe.
 """
 
+import itertools
 import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 from homebody.core.errors import MachineError, Refused
 from homebody.core.formats import digest
 from homebody.server.blobs import Blobs
 from homebody.server.sql import Sql
 
-_PAGE = 20_000
-_IN_MEMORY = 2**25  # bytes of a round's reports, beyond which they are spooled to a file
+_PAGE = 1000
 _ADVICE = {
     "round-closed": "Round closed: it takes no reports. Join the next.",
     "wrong-size": "The report is not of the size that its round describes.",
@@ -26,6 +26,10 @@ _ADVICE = {
 
 def refusal(reason: str) -> Refused:
     return Refused(reason, _ADVICE[reason])
+
+
+def _cut_short(name: str) -> MachineError:
+    return MachineError(f"The blob {name} is cut short. Restore it.")
 
 
 class Inbox:
@@ -75,25 +79,47 @@ class Inbox:
         return (row[0] for row in self._rows(round_id, "id"))
 
     def read(self, round_id: bytes, size: int, order: Literal["id", "seq"]) -> Iterator[bytes]:
-        """The reports, by digest or by arrival. Segments are fetched once, to a local spool."""
-        spans: dict[str, tuple[int, int]] = {}
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY) as spool:
-            for _, segment, place in self._rows(round_id, order, "segment", "place"):
-                if segment not in spans:
-                    end = spool.seek(0, os.SEEK_END)
-                    length = spool.write(self._blobs.get(f"{round_id.hex()}/{segment}"))
-                    spans[segment] = end, length // size
-                start, count = spans[segment]
-                if place >= count:
-                    raise MachineError(
-                        f"The blob {round_id.hex()}/{segment} is cut short. Restore it."
-                    )
-                spool.seek(start + place * size)
-                yield spool.read(size)
+        """The reports, by digest or by arrival. Each segment is fetched once."""
+        return (self._by_digest if order == "id" else self._by_arrival)(round_id, size)
 
     def delete(self, round_id: bytes) -> None:
         self._sql.run("delete from reports where round = ?", round_id)
         self._blobs.delete(round_id.hex())
+
+    def _by_arrival(self, round_id: bytes, size: int) -> Iterator[bytes]:
+        rows = self._rows(round_id, "seq", "segment", "place")
+        for segment, own in itertools.groupby(rows, lambda row: row[1]):
+            data = self._blobs.get(name := f"{round_id.hex()}/{segment}")
+            for _, _, place in own:
+                if len(report := data[place * size : (place + 1) * size]) < size:
+                    raise _cut_short(name)
+                yield report
+
+    def _by_digest(self, round_id: bytes, size: int) -> Iterator[bytes]:
+        with tempfile.TemporaryFile() as spool:
+            self._spool(round_id, size, spool)
+            spool.flush()
+            raw = spool.raw  # a buffer would be filled anew for each report
+            for _, seq in self._rows(round_id, "id", "seq"):
+                raw.seek(seq * size)
+                yield raw.read(size)
+
+    def _spool(self, round_id: bytes, size: int, spool: IO[bytes]) -> None:
+        """Each report lands at its `seq`, so nothing is remembered about the segments. One that
+        ends in duplicates overlaps the next, which is written over them."""
+        query = (
+            "select min(seq - place), max(place), segment from reports "
+            "where round = ? and seq >= ? and seq < ? group by segment order by 1"
+        )
+        end = self._sql.value("select max(seq) + 1 from reports where round = ?", round_id)
+        fetched, count = "", 0
+        for start in range(0, end or 0, _PAGE):
+            for first, last, segment in self._sql.run(query, round_id, start, start + _PAGE):
+                if (name := f"{round_id.hex()}/{segment}") != fetched:
+                    spool.seek(first * size)
+                    fetched, count = name, spool.write(self._blobs.get(name)) // size
+                if last >= count:
+                    raise _cut_short(name)
 
     def _size(self, round_id: bytes, now: float) -> int:
         """The size of a report, or 0 unless the round is open."""

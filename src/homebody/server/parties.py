@@ -23,6 +23,34 @@ class Enclave(Protocol):
         carried: Iterable[bytes] = (),
     ) -> bytes: ...
 
+    def cut(
+        self, key: RoundKey, batch: bytes, grants: Mapping[int, bytes], ids: Iterable[bytes]
+    ) -> list[Signed]: ...
+
+    def ticket(
+        self,
+        key: RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        shard: Signed,
+        leaf: Attested,
+    ) -> Attested: ...
+
+    def combine(
+        self,
+        key: RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        answers: Iterable[bytes],
+        carried: Iterable[bytes] = (),
+    ) -> bytes: ...
+
+
+class Leaf(Protocol):
+    def greet(self) -> Attested: ...
+
+    def sum_shard(self, ticket: Attested, reports: Iterable[bytes]) -> bytes: ...
+
 
 class Coordinator(Protocol):
     party: Party

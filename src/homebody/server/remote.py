@@ -14,7 +14,7 @@ from homebody.core.attestation import Attested
 from homebody.core.errors import Refused
 from homebody.core.formats import decode, encode
 from homebody.core.keys import Signed, verify
-from homebody.enclave.api import ReleaseCall, SharesCall
+from homebody.enclave.api import MAX_ITEM, Cut, ReleaseCall, SharesCall, TicketCall
 from homebody.web import frames
 from homebody.web.client import Client
 
@@ -80,8 +80,53 @@ class RemoteEnclave(_Remote):
         reports: Iterable[bytes],
         carried: Iterable[bytes] = (),
     ) -> bytes:
+        return self._release("/v1/release", key, batch, grants, reports, carried)
+
+    def cut(
+        self, key: rounds.RoundKey, batch: bytes, grants: Mapping[int, bytes], ids: Iterable[bytes]
+    ) -> list[Signed]:
+        body = frames.write([encode(ReleaseCall(key, batch, tuple(grants.items())))], ids)
+        return list(decode(self._post("/v1/cut", body, MAX_ITEM, _RELEASE_SECONDS), Cut).shards)
+
+    def ticket(
+        self,
+        key: rounds.RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        shard: Signed,
+        leaf: Attested,
+    ) -> Attested:
+        call = TicketCall(ReleaseCall(key, batch, tuple(grants.items())), shard, leaf)
+        return decode(self._post("/v1/ticket", encode(call), MAX_KEY), Attested)
+
+    def combine(
+        self,
+        key: rounds.RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        answers: Iterable[bytes],
+        carried: Iterable[bytes] = (),
+    ) -> bytes:
+        return self._release("/v1/combine", key, batch, grants, answers, carried)
+
+    def greet(self) -> Attested:
+        return decode(self._post("/v1/greet", b""), Attested)
+
+    def sum_shard(self, ticket: Attested, reports: Iterable[bytes]) -> bytes:
+        body = frames.write([encode(ticket)], reports)
+        return self._post("/v1/sum-shard", body, MAX_ITEM, _RELEASE_SECONDS)
+
+    def _release(
+        self,
+        path: str,
+        key: rounds.RoundKey,
+        batch: bytes,
+        grants: Mapping[int, bytes],
+        items: Iterable[bytes],
+        carried: Iterable[bytes],
+    ) -> bytes:
         # `carried` may reach back to the chain's start, and the enclave reads only a band of it.
         band = decode(key.descriptor, rounds.Descriptor).exit.band
         call = encode(ReleaseCall(key, batch, tuple(grants.items())))
-        body = frames.write([call], reports, itertools.islice(carried, len(band) - 1))
-        return self._post("/v1/release", body, MAX_RELEASE, _RELEASE_SECONDS)
+        body = frames.write([call], items, itertools.islice(carried, len(band) - 1))
+        return self._post(path, body, MAX_RELEASE, _RELEASE_SECONDS)

@@ -18,6 +18,7 @@ from homebody.core.errors import HomebodyError, InputError, MachineError, Refuse
 from homebody.core.formats import decode, digest, encode
 from homebody.core.keys import Signed
 from homebody.server import inbox, releases, splitting
+from homebody.server.leaves import Leaves
 from homebody.server.parties import Aggregator, Coordinator, Enclave
 from homebody.server.roundbook import Round, State
 from homebody.server.storage import Storage
@@ -37,12 +38,14 @@ class Server:
         coordinators: Sequence[Coordinator],
         now: Callable[[], float] = time.time,
         durable: bool = True,
+        leaves: Leaves | None = None,
         aggregators: Sequence[Aggregator] = (),
     ) -> None:
         self.storage = storage if isinstance(storage, Storage) else Storage.at(storage, durable)
         self._rounds, self._inbox = self.storage.rounds, self.storage.inbox
         self._given_enclave, self._coordinators, self._now = enclave, coordinators, now
         self._aggregators = aggregators
+        self.leaves = leaves  # without them, the enclave sums each batch alone
         self._unforgotten = dict[bytes, None]()  # in order of release
 
     @property
@@ -166,7 +169,11 @@ class Server:
         request = self._enclave.request_shares(round_.id, batch)
         grants = self._ask(descriptor.keepers, lambda each: each.grant(request))
         reports = self._inbox.read(round_.id, round_.report_size, "id")
-        return self._enclave.release(key, batch, grants, reports, self._carried(descriptor))
+        carried = self._carried(descriptor)
+        if self.leaves is None:
+            return self._enclave.release(key, batch, grants, reports, carried)
+        ids = self._inbox.ids(round_.id)
+        return self.leaves.release(self._enclave, key, batch, grants, ids, reports, carried)
 
     def _carried(self, descriptor: rounds.Descriptor) -> Iterator[bytes]:
         while descriptor.previous is not None:
