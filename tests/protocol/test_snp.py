@@ -18,12 +18,13 @@ from msgspec.structs import replace
 
 import homebody
 from homebody.core import rounds, snp
-from homebody.core.attestation import Attested, EnclavePolicy, appraise
+from homebody.core.attestation import Attested, EnclavePolicy, Evidence, appraise
 from homebody.core.errors import InputError, MachineError
-from homebody.core.formats import decode
+from homebody.core.formats import decode, digest, encode
 from homebody.deploy import config, services
-from homebody.enclave import SnpPlatform
+from homebody.enclave import Enclave, SimulatedPlatform, SnpPlatform
 from homebody.enclave.platform import measure
+from homebody.enclave.shards import LeafKey
 
 REAL = (
     "7a1e5c266c0108dbc9bb94fa926951320940915d0aafb42464bd88b579ea158d"
@@ -125,6 +126,38 @@ def hardware(world, maker, configfs):
     world.trust = replace(world.trust, enclaves=world.platform.policy())
     world.server.start(world.descriptor(), b"")
     return world
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({0x90: b"x" * 48}, "wrong-measurement"),
+        ({8: struct.pack("<Q", 0xB0000)}, "debug-enclave"),
+        ({0x1F0: bytes([3, 0, 0, 0, 0, 0, 7, 115])}, "old-tcb"),
+    ],
+)
+def test_a_peer_is_held_to_the_enclaves_own_image_and_firmware(maker, configfs, changes, reason):
+    own, claims = SnpPlatform(maker.vcek(), maker.chain, configfs), LeafKey(bytes(32))
+
+    def peer(changes):
+        bundle = maker.bundle({0x50: digest(encode(claims))} | changes)
+        return Attested(encode(claims), Evidence("snp-test-root", encode(bundle)))
+
+    assert own.appraise_peer(peer({}), LeafKey) == claims
+    assert refusal(own.appraise_peer, peer(changes), LeafKey) == reason
+
+
+def test_a_peer_is_held_to_the_enclaves_own_chain(maker, configfs):
+    root = maker.issue(maker.root, maker.root, 1).public_bytes(Encoding.PEM)
+    signer = maker.issue(maker.signer, maker.root, 7).public_bytes(Encoding.PEM)
+    own = SnpPlatform(maker.vcek(), signer + root, configfs)
+    perhaps_revoked = maker.issue(maker.signer, maker.root, 2).public_bytes(Encoding.PEM) + root
+    for platform, reason in [
+        (SnpPlatform(maker.vcek(), perhaps_revoked, configfs), "other-chain"),
+        (SnpPlatform(maker.vcek(), maker.chain, configfs), "unknown-root"),
+        (SimulatedPlatform(bytes(32)), "simulated-enclave"),
+    ]:
+        assert refusal(own.appraise_peer, Enclave(platform).greet(), LeafKey) == reason
 
 
 def test_the_good_real_report_passes(shared):

@@ -18,6 +18,7 @@ from homebody.web.client import Client, Unavailable
 
 ROUTES = [
     *(("enclave", f"/v1/{name}") for name in ("make-key", "request-shares", "release")),
+    *(("enclave", f"/v1/{name}") for name in ("cut", "ticket", "combine", "sum-shard")),
     *(("coordinator-0", f"/v1/{name}") for name in ("endorse", "grant", f"forget/{'0' * 64}")),
 ]
 

@@ -31,6 +31,9 @@ def dev(
         Option("--dir", metavar="DIR", help="For keys and data. By default, among your own data."),
     ] = None,
     port: Annotated[int, Option(min=0, max=65535, help="The server's port, or 0 for any.")] = 8470,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS|local", help="Sum each round on this Dask cluster.")
+    ] = None,
 ) -> None:
     """Run a server, two coordinators and an enclave on loopback, until Ctrl-C."""
     import platformdirs
@@ -45,7 +48,7 @@ def dev(
     if new:
         _output.remark(f"Made the business key {key}. Back it up and keep it secret.")
     usual = platformdirs.user_data_path("homebody") / "dev"
-    with suppress(KeyboardInterrupt), LocalStack(folder or usual, port) as stack:
+    with suppress(KeyboardInterrupt), LocalStack(folder or usual, port, cluster=cluster) as stack:
         client, trust = stack.folder / "client.json", str(stack.trust_file)
         fields = {"server": stack.url, "token": stack.token_for(business), "trust": trust}
         disk.write_whole(client, config.as_json(fields))

@@ -25,12 +25,19 @@ class Role(StrEnum):
 
 
 @app.command()
-def server(file: File, tied: Tied = False) -> None:
+def server(
+    file: File,
+    tied: Tied = False,
+    cluster: Annotated[
+        str | None,
+        Option(metavar="ADDRESS|local", help="Sum on this Dask cluster, not the file's."),
+    ] = None,
+) -> None:
     """Run the operator's server: apps, tasks, rounds and uploads."""
     from homebody.deploy import services
 
     _tie(tied)
-    services.serve_server(file)
+    services.serve_server(file, cluster)
 
 
 @app.command()

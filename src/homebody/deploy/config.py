@@ -73,6 +73,10 @@ class ServerFile(Record, frozen=True):
     enclave: Peer
     coordinators: tuple[Peer, ...]
     settings: dict[str, Any] = {}  # noqa: RUF012
+    cluster: str | None = None  # "local", or a Dask scheduler's address
+    # Either of these gives the cluster's workers their leaves. The workers read the files.
+    leaves: tuple[Peer, ...] = ()
+    unsafe_simulated_leaf_key_file: Path | None = None
 
 
 def load(path: Path, kind: type[T]) -> T:

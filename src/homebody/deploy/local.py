@@ -32,7 +32,8 @@ class LocalStack:
     """A context manager. Each service keeps its files in `folder`/NAME, for the next start too.
 
     `port` is the server's, or 0 for any. `settings` go into the server's file. `via` maps a party's
-    name and address to the address at which the server calls it, such as a proxy's.
+    name and address to the address at which the server calls it, such as a proxy's. `cluster` is
+    where the server has batches summed: "local", or a Dask scheduler's address.
     """
 
     trust: Trust
@@ -43,8 +44,11 @@ class LocalStack:
         port: int = 0,
         settings: Mapping[str, object] | None = None,
         via: Callable[[str, str], str] = lambda _, url: url,
+        cluster: str | None = None,
     ) -> None:
         self.folder, self._settings, self._via = Path(folder).absolute(), settings or {}, via
+        leaves = {"cluster": cluster, "unsafe_simulated_leaf_key_file": "../enclave/key"}
+        self._cluster = leaves if cluster else {}
         self.trust_file = self.folder / "trust.json"
         self._ports = _free_ports() | ({"server": port} if port else {})
         self.urls = {name: f"http://127.0.0.1:{port}" for name, port in self._ports.items()}
@@ -160,6 +164,7 @@ class LocalStack:
             enclave=self._peer("enclave"),
             coordinators=[self._peer(name) for name in COORDINATORS],
             settings={**_SETTINGS, **self._settings},
+            **self._cluster,
         )
 
     def _peer(self, name: str) -> dict[str, str]:

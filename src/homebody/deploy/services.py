@@ -70,7 +70,7 @@ def serve_coordinator(path: Path) -> None:
         _serve(api.create_app(coordinator, *tokens), file.listen)
 
 
-def serve_server(path: Path) -> None:
+def serve_server(path: Path, cluster: str | None = None) -> None:
     file, settings = load_server(path)
     from homebody.server import api
     from homebody.server.remote import RemoteCoordinator, RemoteEnclave
@@ -89,7 +89,14 @@ def serve_server(path: Path) -> None:
         ]
         for remote in enclave, *coordinators:
             stack.callback(remote.close)
-        _serve(api.create_app(settings, enclave, coordinators, trust), file.listen)
+        leaves = None
+        if cluster := cluster or file.cluster:
+            from homebody.deploy.leaves import open_leaves
+
+            leaves = stack.enter_context(open_leaves(cluster, file, path))
+        app = api.create_app(settings, enclave, coordinators, trust)
+        app.state.server.leaves = leaves
+        _serve(app, file.listen)
 
 
 def load_server(path: Path) -> tuple[config.ServerFile, "Settings"]:

@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from Crypto.Protocol.SecretSharing import Shamir
 from msgspec.structs import replace
 
-from homebody.core import noise, policy, rounds
+from homebody.core import noise, rounds
 from homebody.core.attestation import Attested, Attester
 from homebody.core.errors import Refused
-from homebody.core.formats import Message, decode, digest, encode
+from homebody.core.formats import Message, digest, encode
 from homebody.core.keys import Opener, Signed, Signer, derive, seal, verify
 from homebody.enclave import chain, shards, sums
 
@@ -39,7 +39,11 @@ class Enclave:
         self._inbox = Opener(os.urandom(32))
 
     def make_key(self, descriptor: bytes) -> Attested:
-        it, round_id, secret = _cleared(descriptor), digest(descriptor), os.urandom(32)
+        it, round_id, secret = (
+            rounds.cleared(descriptor, "enclave"),
+            digest(descriptor),
+            os.urandom(32),
+        )
         shares = _split(secret, it.keepers, rounds.deposit_info(round_id))
         # Shared apart, so that the round's own secret can be deleted before the next round.
         link = (
@@ -113,7 +117,10 @@ class Enclave:
         it = self._platform.appraise_peer(ticket, shards.Ticket)
         if it.leaf != self._inbox.public:
             raise Refused("wrong-leaf", "The ticket is for another leaf. Ask for a new one.")
-        keys, exit_ = self._inbox.open(it.keys, it.info), _cleared(it.descriptor).exit
+        keys, exit_ = (
+            self._inbox.open(it.keys, it.info),
+            rounds.cleared(it.descriptor, "enclave").exit,
+        )
         opener, round_id = Opener(keys[:32]), digest(it.descriptor)
         total = sums.add_up(opener, round_id, it.shard.digest, exit_, reports)
         return shards.answer(keys[32:], it.shard, exit_, total)
@@ -130,7 +137,7 @@ class Enclave:
         return encode(Signer(it.secret).sign(release))
 
     def _open(self, key: rounds.RoundKey, batch: bytes, grants: Mapping[int, bytes]) -> _Opened:
-        descriptor = _cleared(key.descriptor)
+        descriptor = rounds.cleared(key.descriptor, "enclave")
         quorum = descriptor.keepers
         request = rounds.ShareRequest(key.round_id, batch, self._inbox.public)
         places = [place for place in range(len(quorum.coordinators)) if place in grants]
@@ -166,16 +173,3 @@ def _split(secret: bytes, quorum: rounds.Quorum, info: bytes) -> tuple[bytes, ..
     shares = Shamir.split(quorum.threshold, len(quorum.coordinators), secret)
     pairs = zip(shares, quorum.coordinators, strict=True)
     return tuple(seal(share, party.sealing, info) for (_, share), party in pairs)
-
-
-def _cleared(data: bytes) -> rounds.Descriptor:
-    """The descriptor, if the checker, which decoding runs, and the policy engine accept it."""
-    it = decode(data, rounds.Descriptor)
-    acts = (
-        policy.Act("aggregate", "read", "report", it.task),
-        policy.Act("aggregate", "run", "code", "sum"),
-        policy.Act("aggregate", "write", "release", it.task, private=it.exit.sigma > 0),
-    )
-    situation = policy.Situation(policy.Business(it.business.hex()), it.app, it.graph.purpose)
-    policy.require(policy.decide(situation, acts))
-    return it

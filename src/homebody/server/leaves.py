@@ -92,10 +92,10 @@ class _Run:
     def _greet(self) -> None:
         """Learn which workers there are now, and their leaves' keys."""
         self._await_worker()
-        found, failure = {}, HomebodyError()
+        found, failure = {}, None
         for worker, recipe in zip(sorted(self._client.nthreads()), itertools.cycle(self._recipes)):
-            said = self._client.run(_greet, recipe, workers=[worker], on_error="return")[worker]
-            if isinstance(said, Attested):
+            said = self._client.run(_greet, recipe, workers=[worker], on_error="return")
+            if isinstance(said := said.get(worker), Attested):
                 found[worker] = recipe, said
             else:
                 failure = said
@@ -142,11 +142,11 @@ class _Run:
         return "Its worker was lost."
 
     def _await_worker(self) -> None:
-        try:
-            if not self._client.nthreads():
+        with suppress(OSError, RuntimeError):
+            if self._client.status == "running":
                 self._client.wait_for_workers(1, timeout=_PATIENCE)
-        except (OSError, RuntimeError):
-            raise MachineError("The cluster is down, or has no worker. Start it.") from None
+                return
+        raise MachineError("The cluster is down, or has no worker. Start it, then the server.")
 
 
 # The rest runs on a worker.
