@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from homebody.core.errors import InputError
 from homebody.deploy import services
 from homebody.deploy.leaves import open_leaves
+from homebody.web.client import Client
 
 
 def test_services_as_root_and_leaf_give_the_bytes_of_one_process(networked):
@@ -22,7 +23,8 @@ def test_services_as_root_and_leaf_give_the_bytes_of_one_process(networked):
     with open_leaves("local", replace(file, leaves=(file.enclave,)), path) as leaves:
         networked.server.leaves = leaves
         assert networked.server.finish(round_.id) == alone
-    assert networked.stack.log("enclave").read_text().count("/v1/sum-shard") == 2
+    with Client(networked.stack.urls["enclave"]) as client:
+        assert b'route="/v1/sum-shard",status="200"} 2.0' in client.call("GET", "/metrics")
 
 
 def test_a_cluster_without_leaves_is_refused_at_the_start(local_stack):
