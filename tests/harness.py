@@ -331,19 +331,21 @@ class Deployment:
     def descriptor(self, layout=LAYOUT, sigma=EIGHTH, **changes):
         described = changes.get("graph") or graph(layout, sigma, seconds=self._seconds)
         local = any(isinstance(step, LocalNoise) for step in described.steps)
+        split = any(isinstance(step, Sum) and step.seal == "split" for step in described.steps)
         usual = rounds.Descriptor(
             business=self.business.public,
             app=APP,
             task=_TASKS.get(sigma, _TASKS[EIGHTH]),
             graph=described,
             step="noised",
-            instance="model",
-            number=next(self._numbers) % described.repeats,
+            instance=f"model-{next(self._numbers)}" if split else "model",
+            number=0 if split else next(self._numbers) % described.repeats,
             divisor=1,
             opens=self.clock.now(),
             deadline=self.clock.now() + DAY,
             public=digest(b""),
-            quorum=None if local else self.quorum,
+            quorum=None if local or split else self.quorum,
+            aggregators=self.trust.aggregators if split else None,
         )
         return replace(usual, **changes)
 

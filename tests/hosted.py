@@ -43,14 +43,16 @@ def who(noised):
 """
 
 
-def counting(repeats=1, then=None, local=False, band=1, **settings):
+def counting(repeats=1, then=None, local=False, band=1, seal="enclave", cohort=None, **settings):
     """A graph, and its noised count, which is released as it is or after `then`."""
     graph = sdk.Graph(repeats=repeats, **settings)
     count = graph.on_device("count", graph.read())
     if local:
         noised = graph.local_noise(count, values=4, epsilon=1)
     else:
-        noised = graph.aggregate(count, size=4, clip=1, rho=0.1, band=band)
+        noised = graph.aggregate(
+            count, size=4, clip=1, rho=0.1, band=band, seal=seal, cohort=cohort
+        )
     graph.release(graph.post_process(then, noised) if then else noised)
     return graph, noised
 

@@ -15,7 +15,7 @@ from homebody.deploy.local import COORDINATORS
 from homebody.device.disk import read_secret
 from homebody.server import Server
 from homebody.server.api import open_storage
-from homebody.server.remote import RemoteCoordinator, RemoteEnclave
+from homebody.server.remote import RemoteAggregator, RemoteCoordinator, RemoteEnclave
 from homebody.web.client import Client
 
 
@@ -25,9 +25,9 @@ class Operator(Server):
     What devices ask goes to the server's process.
     """
 
-    def __init__(self, stack, enclave, coordinators):
+    def __init__(self, stack, enclave, coordinators, aggregators):
         settings = services.load_server(stack.file("server"))[1]
-        super().__init__(open_storage(settings), enclave, coordinators)
+        super().__init__(open_storage(settings), enclave, coordinators, aggregators=aggregators)
         self.http = Client(stack.url)
 
     def bundle(self, business, app, installed):
@@ -70,7 +70,11 @@ class Networked(harness.Deployment):
             self._keep(RemoteCoordinator(stack.urls[name], self.token(name), party))
             for name, party in zip(COORDINATORS, self.quorum.coordinators, strict=True)
         ]
-        self.server = self._keep(Operator(stack, self.enclave, self.coordinators))
+        self.aggregators = [
+            self._keep(RemoteAggregator(stack.urls[name], self.token(name), party))
+            for name, party in zip(COORDINATORS, self.trust.aggregators, strict=True)
+        ]
+        self.server = self._keep(Operator(stack, self.enclave, self.coordinators, self.aggregators))
 
     def token(self, name):
         return config.read_tokens(self.stack.folder / name / "token")[0]

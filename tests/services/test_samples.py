@@ -75,6 +75,34 @@ def test_each_sample_serves_and_stops_gracefully(files, name):
         assert json.loads(client.call("GET", "/readyz"))["status"] == "ready"
 
 
+def test_the_split_samples_serve_with_no_enclave_at_all(tmp_path):
+    server, options = tmp_path / "server-split.toml", []
+    shutil.copy(SAMPLES / server.name, server)
+    for name in "coordinator-0", "coordinator-1":
+        (tmp_path / name).mkdir()
+        shutil.copy(SAMPLES / "coordinator.toml", file := tmp_path / name / "coordinator.toml")
+        edit(file, "enclave_files", "# enclave_files")
+        (public := tmp_path / f"{name}.json").write_text(serve("keys", "coordinator", file))
+        shutil.copy(file.with_name("operator.token"), tmp_path / f"{name}.token")
+        options += ["--aggregator", public]
+    for wrong, why in {
+        (): "a quorum, two aggregators",
+        (*options[:2],): "twice",
+        (*options[:2], *options[:2]): "same key",
+        (*options, "--coordinator", public): "--enclave",
+    }.items():
+        with pytest.raises(InputError, match=why):
+            serve("trust", *wrong)
+    (tmp_path / "trust.json").write_text(serve("trust", *options))
+    assert read_trust(tmp_path / "trust.json").quorum is None
+    for role, path in ("coordinator", file), ("server", server):
+        with running(role, path) as port, Client(f"http://127.0.0.1:{port}") as client:
+            assert json.loads(client.call("GET", "/readyz"))["status"] == "ready"
+    server.write_text(server.read_text().rpartition("[[aggregators]]")[0])
+    with pytest.raises(InputError, match="`aggregators` has 1"):
+        services.serve_server(server)
+
+
 def make_certificate(folder):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=test")

@@ -20,6 +20,13 @@ _SOURCES: dict[Source, str] = {
     "health": "how often the app ran, failed or was late",
     "params": "the parameters that the host passes",
 }
+_WAYS = {
+    "enclave": "encrypted, to an attested aggregator (seal: enclave), which the user must trust",
+    "split": (
+        "as two encrypted shares, to two aggregators (seal: split), one of which the user must "
+        "trust. Each adds enough noise alone"
+    ),
+}
 
 
 def of_task(checked: Checked, manifest: Manifest) -> Iterator[str]:
@@ -79,11 +86,11 @@ def noise(exit_: Exit) -> str:
             kind = "unary encoding" if layout.unary else "randomized response"
             return f"{kind} with ε = {layout.epsilon:g}"
         case Layout():
-            sigma, span = exit_.sigma * layout.unit / exit_.band[0], len(exit_.band)
+            sigma, span = exit_.spread * layout.unit / exit_.band[0], len(exit_.band)
             banded = f", correlated over {span} repeats" if span > 1 else ""
             return f"Gaussian noise of σ = {sigma:.3g}{banded}"
         case Groups():
-            sigmas = (f"{exit_.sigma * it.clip / it.bound:.3g}" for it in layout.blocks)
+            sigmas = (f"{exit_.spread * it.clip / it.bound:.3g}" for it in layout.blocks)
             return f"Gaussian noise of σ = {', '.join(sigmas)}"
 
 
@@ -112,9 +119,8 @@ def _leaves(exit_: Exit) -> str:
     if not isinstance(layout := exit_.layout, Oracle):
         keys = f" A key's text is released once enough users have it (δ = {exit_.delta:g})."
         return (
-            f"{opening} It goes, encrypted, to an attested aggregator (seal: {exit_.seal}), which "
-            f"the user must trust. The business gets only the sum over devices, with "
-            f"{noise(exit_)} in each cell.{keys if exit_.delta else ''}"
+            f"{opening} It goes, {_WAYS[exit_.seal]}. The business gets only the sum over devices, "
+            f"with {noise(exit_)} in each cell.{keys if exit_.delta else ''}"
         )
     to = "the host program" if exit_.to_host else "the business's server, which sees each report"
     truth = "" if layout.unary else f" It is the true value {layout.chances[0]:.0%} of the time."

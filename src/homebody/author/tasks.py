@@ -11,10 +11,10 @@ from homebody import sdk
 from homebody.apps import statistics
 from homebody.author import fields
 from homebody.core import budget, calls, checker, reports, values
-from homebody.core.bounding import MAX_SIZE
+from homebody.core.bounding import MAX_REPORTS, MAX_SIZE
 from homebody.core.errors import InputError, Refused
 from homebody.core.formats import Record
-from homebody.core.graph import Code, Function, Graph, Source
+from homebody.core.graph import Code, Function, Graph, Seal, Source
 from homebody.core.manifest import Seconds
 from homebody.device.exchange import MAX_REPORT
 from homebody.device.machine import RUNTIME
@@ -35,6 +35,8 @@ class _OneSum(Record, frozen=True):
     clip: Annotated[float, Meta(ge=1e-100, le=1e100)] = 1.0
     delta: Annotated[float, Meta(gt=0, lt=1)] = 1e-6
     seconds: Seconds = 2.0
+    seal: Seal = "enclave"
+    cohort: Annotated[int, Meta(ge=1, le=MAX_REPORTS)] | None = None
 
 
 class _Composed(Record, frozen=True):
@@ -71,8 +73,14 @@ def _one_sum(name: str, it: _OneSum, reads: Collection[Source], names: set[str])
     function = _defined(it.function or name.replace("-", "_"), names, f"{where}.function")
     graph = sdk.Graph(it.purpose, seconds=it.seconds)
     vector = graph.on_device(function, *[graph.read(source) for source in (*reads, "store")])
-    graph.release(graph.aggregate(vector, size=it.size, slots=it.slots, clip=it.clip, rho=rho))
-    return graph.build()
+    noised = graph.aggregate(
+        vector, size=it.size, slots=it.slots, clip=it.clip, rho=rho, seal=it.seal, cohort=it.cohort
+    )
+    graph.release(noised)
+    try:
+        return graph.build()
+    except Refused as refusal:
+        raise fields.fault(where, str(refusal)) from None
 
 
 def _query(table: dict[str, Any], reads: Collection[Source], where: str) -> Graph:

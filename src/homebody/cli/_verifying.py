@@ -183,6 +183,14 @@ def _protections(receipt: receipts.Receipt) -> Iterator[str]:
         yield "The round has local noise, which each device added itself."
         yield "NO ENCLAVE SIGNATURE: that this estimate is the round's is only the server's word."
         return
+    if receipt.round.descriptor.aggregators:
+        yield "The round has the split seal, which holds if either aggregator is honest."
+        yield (
+            "Both aggregators in the trust file signed their noised shares. "
+            f"Reports: {receipt.signed.reports:,}."
+        )
+        yield "NOT CHECKED: that reports were within their bound, as no aggregator can see one."
+        return
     quorum = receipt.round.descriptor.keepers
     yield (
         f"At least {quorum.threshold} of the trust file's {len(quorum.coordinators)} "

@@ -42,7 +42,7 @@ def server(
 
 @app.command()
 def coordinator(file: File, tied: Tied = False) -> None:
-    """Run a coordinator, which holds one share of each round's key."""
+    """Run a coordinator, which holds a share of each round's key, or acts as an aggregator."""
     from homebody.deploy import services
 
     _tie(tied)
@@ -71,11 +71,16 @@ def keys(role: Annotated[Role, Argument(help="Whose file this is.")], file: File
 @app.command()
 def trust(
     enclave: Annotated[
-        list[Path], Option(metavar="FILE", help="An enclave's public keys. May be repeated.")
-    ],
+        list[Path] | None, Option(metavar="FILE", help="An enclave's public keys. May be repeated.")
+    ] = None,
     coordinator: Annotated[
-        list[Path], Option(metavar="FILE", help="A coordinator's public keys. Give two or more.")
-    ],
+        list[Path] | None,
+        Option(metavar="FILE", help="A coordinator's public keys. An enclave needs two or more."),
+    ] = None,
+    aggregator: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A coordinator's public keys. The split seal needs two."),
+    ] = None,
     threshold: Annotated[
         int | None, Option(metavar="T", help="How many coordinators suffice. By default, all.")
     ] = None,
@@ -85,9 +90,17 @@ def trust(
     from homebody.core.rounds import Party, Quorum, Trust
     from homebody.deploy import config
 
-    parties = [config.read_json(path, Party, "a coordinator's public keys") for path in coordinator]
-    quorum = Quorum(tuple(parties), len(parties) if threshold is None else threshold)
-    _output.print_json(Trust(quorum, enclaves := config.read_enclaves(enclave)))
+    keepers, pair = (
+        tuple(config.read_json(path, Party, "a coordinator's public keys") for path in paths or ())
+        for paths in (coordinator, aggregator)
+    )
+    if bool(enclave) != bool(keepers) or (threshold is not None and not keepers):
+        raise InputError("The enclave seal needs both --enclave and --coordinator. Give both.")
+    if len(pair) not in (0, 2):
+        raise InputError("The split seal has two aggregators. Give --aggregator twice.")
+    quorum = Quorum(keepers, len(keepers) if threshold is None else threshold) if keepers else None
+    enclaves = config.read_enclaves(enclave or ())
+    _output.print_json(Trust(quorum, enclaves, (pair[0], pair[1]) if pair else None))
     if enclaves.unsafe_simulated_platforms:
         _output.remark("This accepts a simulated enclave, which protects nothing from its host.")
     if any(image.unsafe_test_roots for image in enclaves.snp):

@@ -35,6 +35,14 @@ class Aggregator:
         self.party = rounds.Party(self._signer.public, self._opener.public)
         self._db = Database(path)
 
+    def confirm(self, descriptor: bytes, place: int) -> None:
+        """Refuses a round that this aggregator would not sum, or would sum in the other place."""
+        if self._place(rounds.cleared(descriptor, "split")) != place:
+            raise Refused(
+                "wrong-aggregators",
+                "This is the round's other aggregator. List them in the trust file's order.",
+            )
+
     def unopened(self, round_id: bytes, halves: Iterable[bytes]) -> list[int]:
         """As the second aggregator: the positions of the sealed seeds that don't open."""
         info = reports.half_info(round_id, 1)
@@ -43,9 +51,7 @@ class Aggregator:
     def add_up(self, descriptor: bytes, halves: Iterable[bytes]) -> split.Answer:
         """Pin the round to those of `halves` that open, and give their noised sum."""
         it, round_id = rounds.cleared(descriptor, "split"), digest(descriptor)
-        if it.aggregators is None or self.party not in it.aggregators:
-            raise Refused("wrong-aggregators", "The round does not name this aggregator.")
-        raw = self._sum(it.ring, round_id, it.aggregators.index(self.party), halves)
+        raw = self._sum(it.ring, round_id, self._place(it), halves)
         with self._db.transaction() as db:
             query = "select batch, answer from split_rounds where id = ?"
             row = db.execute(query, (round_id,)).fetchone()
@@ -63,6 +69,11 @@ class Aggregator:
 
     def close(self) -> None:
         self._db.close()
+
+    def _place(self, it: rounds.Descriptor) -> int:
+        if it.aggregators is None or self.party not in it.aggregators:
+            raise Refused("wrong-aggregators", "The round does not name this aggregator.")
+        return it.aggregators.index(self.party)
 
     def _sum(
         self, ring: shares.Ring, round_id: bytes, place: int, halves: Iterable[bytes]

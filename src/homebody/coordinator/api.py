@@ -1,26 +1,39 @@
-"""A coordinator as a service.
+"""A coordinator as a service. The same service can be either aggregator of the split seal.
 
 The operator's token keeps strangers from filling its disk or pinning a round early. It is no part
-of the privacy argument: `Coordinator` trusts no caller.
+of the privacy argument: `Coordinator` and `Aggregator` trust no caller.
 """
 
+import itertools
 from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, Path, Request, Response
 from starlette.concurrency import run_in_threadpool
 
+from homebody.coordinator.aggregator import Aggregator
 from homebody.coordinator.keeper import Coordinator
+from homebody.core import shares
 from homebody.core.attestation import Attested
 from homebody.core.errors import Refused
-from homebody.core.formats import decode, encode
-from homebody.web import server
+from homebody.core.formats import Message, decode, encode
+from homebody.core.keys import SEAL_OVERHEAD
+from homebody.core.split import Answer
+from homebody.web import frames, server
 
 MAX_KEY = 2**27  # it holds the descriptor, whose graph holds the task's constants
 MAX_RELEASE = 2**30
+_MAX_HALF = 8 * shares.MAX_CELLS + SEAL_OVERHEAD
+
+_RoundId = Annotated[str, Path(pattern="^[0-9a-f]{64}$")]
 
 
-def create_app(coordinator: Coordinator, *tokens: str) -> FastAPI:
+class Unopened(Message, frozen=True):
+    FORMAT = "unopened/1"
+    positions: list[int]
+
+
+def create_app(coordinator: Coordinator, aggregator: Aggregator, *tokens: str) -> FastAPI:
     def ready() -> None:
         with suppress(Refused):  # takes the database's write lock, and changes nothing
             coordinator.forget(b"", b"")
@@ -40,13 +53,46 @@ def create_app(coordinator: Coordinator, *tokens: str) -> FastAPI:
         return server.Binary(await run_in_threadpool(coordinator.grant, attested))
 
     @routes.post("/forget/{round_id}", status_code=204)
-    async def forget(
-        round_id: Annotated[str, Path(pattern="^[0-9a-f]{64}$")], request: Request
-    ) -> None:
+    async def forget(round_id: _RoundId, request: Request) -> None:
         """Delete a round's share, given its signed release."""
         release = await server.body(request, MAX_RELEASE)
         await run_in_threadpool(coordinator.forget, bytes.fromhex(round_id), release)
 
+    routes.include_router(_split_routes(aggregator))
     app = server.new_app("coordinator", ready)
     app.include_router(routes)
     return app
+
+
+def _split_routes(aggregator: Aggregator) -> APIRouter:
+    routes = APIRouter(prefix="/split")
+
+    @routes.post("/confirm/{place}", status_code=204)
+    async def confirm(place: int, request: Request) -> None:
+        """Refuse a descriptor that this aggregator would not sum in that place."""
+        await run_in_threadpool(aggregator.confirm, await server.body(request, MAX_KEY), place)
+
+    @routes.post("/unopened/{round_id}")
+    async def unopened(round_id: _RoundId, request: Request) -> Response:
+        """Say which sealed seeds don't open."""
+        halves = server.framed(request).sequence(_MAX_HALF)
+        positions = await run_in_threadpool(aggregator.unopened, bytes.fromhex(round_id), halves)
+        return server.Binary(encode(Unopened(positions)))
+
+    @routes.post("/add-up")
+    async def add_up(request: Request) -> Response:
+        """Pin a round's batch, and give the noised sum of this aggregator's shares."""
+        answer = await run_in_threadpool(_add_up, aggregator, server.framed(request))
+        return server.Binary(encode(answer))
+
+    @routes.post("/drop-answer/{round_id}", status_code=204)
+    def drop_answer(round_id: _RoundId) -> None:
+        """Delete a round's noised share, which was kept for a retry."""
+        aggregator.drop_answer(bytes.fromhex(round_id))
+
+    return routes
+
+
+def _add_up(aggregator: Aggregator, body: frames.Reader) -> Answer:
+    descriptor = b"".join(itertools.islice(body.sequence(MAX_KEY), 2))
+    return aggregator.add_up(descriptor, body.sequence(_MAX_HALF))

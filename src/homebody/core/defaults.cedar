@@ -47,7 +47,7 @@ when { context.child && ["events", "fact", "store"].contains(resource.kind) };
 forbid (principal, action, resource)
 when { context.child && resource.kind == "report" };
 
-// Reports with local noise are not encrypted to an enclave, so the way there must be safe.
+// Reports with local noise are not encrypted to an aggregator, so the way there must be safe.
 @id("local-reports-need-a-safe-endpoint")
 forbid (principal, action, resource)
 when { resource.kind == "endpoint" }

@@ -51,21 +51,23 @@ def verify(proof: Proof, trust: rounds.Trust | None, round_id: bytes | None = No
         if round_id not in (None, round_.id):
             raise Refused("wrong-round", "The proof is for another round than the one asked for.")
     # 2. The enclave's key for the round, or both aggregators, signed the release for this round.
-    signed = None
-    if round_.descriptor.aggregators:
-        with step("signature"):
-            signed = split.verify(round_.descriptor, proof.release)
-    elif round_.key is not None:
-        with step("signature"):
-            claim = decode(proof.release, keys.Signed)
-            signed = keys.verify(claim, rounds.Release, [round_.key.signing])
-            if signed.round_id != round_.id:
-                raise Refused("wrong-round", "The release is signed for another round.")
+    with step("signature"):
+        signed = _signed(round_, proof.release)
+        if signed and signed.round_id != round_.id:
+            raise Refused("wrong-round", "The release is signed for another round.")
     # 3. The log holds these very bytes.
     with step("inclusion"):
         leaf, head = merkle.leaf_hash(proof.release), proof.head
         merkle.verify_inclusion(leaf, proof.index, head.size, proof.path, head.root)
     return Receipt(round_, signed)
+
+
+def _signed(round_: rounds.VerifiedRound, release: bytes) -> rounds.Release | None:
+    if round_.descriptor.aggregators:
+        return split.verify(round_.descriptor, release)
+    if round_.key is None:
+        return None
+    return keys.verify(decode(release, keys.Signed), rounds.Release, [round_.key.signing])
 
 
 def check_growth(old: Head, new: Head, path: Sequence[bytes]) -> Head:

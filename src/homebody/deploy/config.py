@@ -55,7 +55,7 @@ class CoordinatorFile(Record, frozen=True):
     token_file: Path
     key_file: Path
     database: Path
-    enclave_files: Annotated[tuple[Path, ...], msgspec.Meta(min_length=1)]
+    enclave_files: tuple[Path, ...] = ()  # with none, it serves only as an aggregator
 
 
 class Peer(Record, frozen=True):
@@ -70,8 +70,9 @@ class Peer(Record, frozen=True):
 class ServerFile(Record, frozen=True):
     listen: Listen
     trust_file: Path
-    enclave: Peer
-    coordinators: tuple[Peer, ...]
+    enclave: Peer | None = None
+    coordinators: tuple[Peer, ...] = ()
+    aggregators: tuple[Peer, ...] = ()
     settings: dict[str, Any] = {}  # noqa: RUF012
     cluster: str | None = None  # "local", or a Dask scheduler's address
     # Either of these gives the cluster's workers their leaves. The workers read the files.

@@ -1,6 +1,7 @@
 """The server, two coordinators and a simulated enclave, as four processes on loopback.
 
-One account runs them all, so they protect nothing from it: this is for development and tests.
+The coordinators are also the split seal's aggregators. One account runs them all, so they protect
+nothing from it: this is for development and tests.
 """
 
 import json
@@ -156,13 +157,14 @@ class LocalStack:
             self._write(name, **files, enclave_files=["enclave.json"])
             write_whole(self.folder / name / "enclave.json", config.as_json(enclaves))
         parties = tuple(services.coordinator_keys(self.file(name)) for name in COORDINATORS)
-        self.trust = Trust(Quorum(parties, len(parties)), enclaves)
+        self.trust = Trust(Quorum(parties, len(parties)), enclaves, (parties[0], parties[1]))
         write_whole(self.trust_file, config.as_json(self.trust))
         self._write(
             "server",
             trust_file="../trust.json",
             enclave=self._peer("enclave"),
             coordinators=[self._peer(name) for name in COORDINATORS],
+            aggregators=[self._peer(name) for name in COORDINATORS],
             settings={**_SETTINGS, **self._settings},
             **self._cluster,
         )

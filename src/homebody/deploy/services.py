@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,7 +55,7 @@ def serve_enclave(path: Path) -> None:
 
 
 def serve_coordinator(path: Path) -> None:
-    from homebody.coordinator import Coordinator, api
+    from homebody.coordinator import Aggregator, Coordinator, api
 
     file = config.load(path, config.CoordinatorFile)
     tokens, secret = config.read_tokens(file.token_file), read_secret(file.key_file, create=False)
@@ -66,35 +66,41 @@ def serve_coordinator(path: Path) -> None:
             f"{file.database} is missing or empty, and without its pins this coordinator could "
             "allow a second batch. Put it back, or move the key away and run `homebody serve keys`."
         )
-    with closing(Coordinator(file.database, secret, policy)) as coordinator:
-        _serve(api.create_app(coordinator, *tokens), file.listen)
+    with (
+        closing(Coordinator(file.database, secret, policy)) as coordinator,
+        closing(Aggregator(file.database, secret)) as aggregator,
+    ):
+        _serve(api.create_app(coordinator, aggregator, *tokens), file.listen)
 
 
 def serve_server(path: Path, cluster: str | None = None) -> None:
     file, settings = load_server(path)
     from homebody.server import api
-    from homebody.server.remote import RemoteCoordinator, RemoteEnclave
+    from homebody.server.remote import RemoteAggregator, RemoteCoordinator, RemoteEnclave
 
     trust = config.read_json(file.trust_file, Trust, "a trust file")
-    if len(file.coordinators) != len(parties := trust.quorum.coordinators if trust.quorum else ()):
-        raise InputError(
-            f"{path}: `coordinators` has {len(file.coordinators)} and the trust file has "
-            f"{len(parties)}. List them all, in the trust file's order."
-        )
+    if (file.enclave is None) != (trust.quorum is None):
+        raise InputError(f"{path}: give `enclave` if, and only if, the trust file has a quorum.")
+    keepers = trust.quorum.coordinators if trust.quorum else ()
     with ExitStack() as stack:
-        enclave = RemoteEnclave(file.enclave.url, _token(file.enclave), file.enclave.ca_file)
+        peer = file.enclave
+        enclave = RemoteEnclave(peer.url, _token(peer), peer.ca_file) if peer else None
         coordinators = [
-            RemoteCoordinator(peer.url, _token(peer), party, peer.ca_file)
-            for peer, party in zip(file.coordinators, parties, strict=True)
+            RemoteCoordinator(*each)
+            for each in _paired(f"{path}: `coordinators`", file.coordinators, keepers)
         ]
-        for remote in enclave, *coordinators:
+        aggregators = [
+            RemoteAggregator(*each)
+            for each in _paired(f"{path}: `aggregators`", file.aggregators, trust.aggregators or ())
+        ]
+        for remote in filter(None, (enclave, *coordinators, *aggregators)):
             stack.callback(remote.close)
         leaves = None
         if cluster := cluster or file.cluster:
             from homebody.deploy.leaves import open_leaves
 
             leaves = stack.enter_context(open_leaves(cluster, file, path))
-        app = api.create_app(settings, enclave, coordinators, trust)
+        app = api.create_app(settings, enclave, coordinators, trust, aggregators)
         app.state.server.leaves = leaves
         _serve(app, file.listen)
 
@@ -139,6 +145,18 @@ def _serve(app: "FastAPI", listen: config.Listen) -> None:
     from homebody.web.server import serve
 
     serve(app, listen.host, listen.port, listen.cert_file, listen.key_file)
+
+
+def _paired(
+    field: str, peers: Sequence[config.Peer], parties: Sequence[Party]
+) -> list[tuple[str, str, Party, Path | None]]:
+    if len(peers) != len(parties):
+        raise InputError(
+            f"{field} has {len(peers)} and the trust file has {len(parties)}. "
+            "List them all, in the trust file's order."
+        )
+    pairs = zip(peers, parties, strict=True)
+    return [(peer.url, _token(peer), party, peer.ca_file) for peer, party in pairs]
 
 
 def _make_token(path: Path) -> None:

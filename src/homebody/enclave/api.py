@@ -7,7 +7,6 @@ The operator's token keeps strangers from using up its time. It is no part of th
 import itertools
 from collections.abc import Callable
 
-from anyio import from_thread
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.concurrency import run_in_threadpool
 
@@ -20,7 +19,6 @@ from homebody.web import frames, server
 
 MAX_DESCRIPTOR = 2**26
 MAX_ITEM = 2**29  # more than a report or a carried sum of the largest layout
-_MAX_BATCH = 2**62
 
 
 class SharesCall(Message, frozen=True):
@@ -106,13 +104,7 @@ def create_app(enclave: Enclave, *tokens: str) -> FastAPI:
 
 
 async def _streamed(request: Request, work: Callable[[frames.Reader], bytes]) -> Response:
-    pieces = server.stream(request, _MAX_BATCH)
-
-    async def more() -> bytes:
-        return await anext(pieces, b"")
-
-    body = frames.Reader(lambda: from_thread.run(more))
-    return server.Binary(await run_in_threadpool(work, body))
+    return server.Binary(await run_in_threadpool(work, server.framed(request)))
 
 
 def _first(body: frames.Reader, kind: type[M]) -> M:

@@ -15,7 +15,7 @@ from homebody.device.machine import RUNTIME
 from homebody.sandbox import Sandbox
 from homebody.server import business_routes, device_routes, hosting
 from homebody.server.intake import Intake
-from homebody.server.parties import Coordinator, Enclave
+from homebody.server.parties import Aggregator, Coordinator, Enclave
 from homebody.server.scheduler import Scheduler
 from homebody.server.service import Server
 from homebody.server.storage import Storage
@@ -34,10 +34,14 @@ def open_storage(settings: Settings) -> Storage:
 
 
 def create_app(
-    settings: Settings, enclave: Enclave, coordinators: Sequence[Coordinator], trust: Trust
+    settings: Settings,
+    enclave: Enclave | None,
+    coordinators: Sequence[Coordinator],
+    trust: Trust,
+    aggregators: Sequence[Aggregator] = (),
 ) -> FastAPI:
     storage, sandbox = open_storage(settings), Sandbox(RUNTIME)
-    server = Server(storage, enclave, coordinators)
+    server = Server(storage, enclave, coordinators, aggregators=aggregators)
     scheduler = Scheduler(server, trust, sandbox)
 
     @asynccontextmanager

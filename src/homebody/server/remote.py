@@ -1,4 +1,4 @@
-"""The enclave and the coordinators over HTTP, with the methods that they have in one process.
+"""The other parties over HTTP, with the methods that they have in one process.
 
 An outage raises `Unavailable`, and every call can be repeated. An enclave that restarts forgets the
 key that its shares were sealed to: it refuses them, and the caller asks for shares again.
@@ -8,17 +8,18 @@ import itertools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from homebody.coordinator.api import MAX_KEY, MAX_RELEASE
+from homebody.coordinator.api import MAX_KEY, MAX_RELEASE, Unopened
 from homebody.core import rounds
 from homebody.core.attestation import Attested
 from homebody.core.errors import Refused
 from homebody.core.formats import decode, encode
 from homebody.core.keys import Signed, verify
+from homebody.core.split import Answer
 from homebody.enclave.api import MAX_ITEM, Cut, ReleaseCall, SharesCall, TicketCall
 from homebody.web import frames
 from homebody.web.client import Client
 
-_RELEASE_SECONDS = 600  # the enclave is silent while it draws the noise
+_RELEASE_SECONDS = 600  # a party is silent while it draws the noise
 
 
 class _Remote:
@@ -42,11 +43,13 @@ class _Remote:
             raise Refused(refusal.reason, f"{self.url}: {refusal}") from None
 
 
-class RemoteCoordinator(_Remote):
+class _RemoteParty(_Remote):
     def __init__(self, url: str, token: str, party: rounds.Party, ca: Path | None = None) -> None:
         super().__init__(url, token, ca)
         self.party = party
 
+
+class RemoteCoordinator(_RemoteParty):
     def endorse(self, attested: Attested) -> Signed:
         signed = decode(self._post("/v1/endorse", encode(attested)), Signed)
         if signed.key != self.party.signing:  # else the round would open, and never be released
@@ -62,6 +65,22 @@ class RemoteCoordinator(_Remote):
 
     def forget(self, round_id: bytes, release: bytes) -> None:
         self._post(f"/v1/forget/{round_id.hex()}", release)
+
+
+class RemoteAggregator(_RemoteParty):
+    def confirm(self, descriptor: bytes, place: int) -> None:
+        self._post(f"/v1/split/confirm/{place}", descriptor)
+
+    def unopened(self, round_id: bytes, halves: Iterable[bytes]) -> list[int]:
+        answer = self._post(f"/v1/split/unopened/{round_id.hex()}", frames.write(halves), 2**20)
+        return decode(answer, Unopened).positions
+
+    def add_up(self, descriptor: bytes, halves: Iterable[bytes]) -> Answer:
+        body = frames.write([descriptor], halves)
+        return decode(self._post("/v1/split/add-up", body, MAX_RELEASE, _RELEASE_SECONDS), Answer)
+
+    def drop_answer(self, round_id: bytes) -> None:
+        self._post(f"/v1/split/drop-answer/{round_id.hex()}", b"")
 
 
 class RemoteEnclave(_Remote):

@@ -161,7 +161,9 @@ class Scheduler:
                 self._server.cancel(round_id)  # it did not exist yet when the task was cancelled
                 return False
         state, now = book.status(round_id), time.time()
-        full = job.enough is not None and state.accepted >= job.enough
+        # Past a split round's cohort, a device would pay for a report that is left out.
+        limits = job.enough, waiting.exit.ring.cohort if waiting.exit.ring else None
+        full = any(state.accepted >= most for most in limits if most)
         if state.state == "open" and now <= state.deadline and not full:
             status = f"Collecting reports for {waiting.exit.name}: {state.accepted:,} so far."
             self._storage.jobs.update(job, status=status, due=now + _POLL * 2)

@@ -66,7 +66,7 @@ class Server:
         described = encode(descriptor)
         round_id, it = digest(described), descriptor
         if not self._rounds.has(round_id):
-            splitting.named(it, self._aggregators)  # refused now, before any device pays
+            splitting.confirmed(it, self._aggregators)  # before any device pays
             # Saved before any coordinator sees it, as they sign only one key for a round.
             key = self._enclave.make_key(described) if it.quorum else None
             draft = encode(rounds.Offer(key, (), public, b"" if key else described))

@@ -14,20 +14,25 @@ from homebody.core.errors import Refused
 from homebody.core.formats import digest, encode
 from homebody.server.parties import Aggregator
 
-MAX_ASKED = 4096  # seeds in one question
+_ASKED = 4096  # seeds in one question
 _HELD = 2**24  # bytes of reports that wait for its answer
 
 
-def named(descriptor: rounds.Descriptor, known: Sequence[Aggregator]) -> list[Aggregator]:
-    by_party = {each.party: each for each in known}
-    if not set(descriptor.aggregators or ()) <= by_party.keys():
-        raise Refused("no-aggregator", "The server lacks one of the round's aggregators. Add it.")
-    return [by_party[party] for party in descriptor.aggregators or ()]
+def confirmed(it: rounds.Descriptor, known: Sequence[Aggregator]) -> list[Aggregator]:
+    """The round's aggregators, if it has any. One at a wrong address would open no report, and
+    the round would be pinned to none."""
+    by_party, found = {each.party: each for each in known}, []
+    for place, party in enumerate(it.aggregators or ()):
+        if party not in by_party:
+            raise Refused("no-aggregator", "The server lacks an aggregator of the round. Add it.")
+        by_party[party].confirm(encode(it), place)
+        found.append(by_party[party])
+    return found
 
 
 def release(it: rounds.Descriptor, known: Sequence[Aggregator], sealed: Iterable[bytes]) -> bytes:
     """The same reports, in the same order, give the same bytes."""
-    (first, second), described = named(it, known), encode(it)
+    (first, second), described = confirmed(it, known), encode(it)
     seeds, rejected, cohort = dict[bytes, None](), Counter[str](), it.ring.cohort
 
     def long_halves() -> Iterator[bytes]:
@@ -50,7 +55,7 @@ def release(it: rounds.Descriptor, known: Sequence[Aggregator], sealed: Iterable
 def _opened_by(
     second: Aggregator, round_id: bytes, sealed: Iterable[bytes], size: int, rejected: Counter[str]
 ) -> Iterator[tuple[bytes, bytes]]:
-    rest, most = map(reports.halves, sealed), max(1, min(MAX_ASKED, _HELD // size))
+    rest, most = map(reports.halves, sealed), max(1, min(_ASKED, _HELD // size))
     while chunk := list(islice(rest, most)):
         unopened = set(second.unopened(round_id, [seed for _, seed in chunk]))
         rejected["does-not-open"] += len(unopened)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
+from anyio import from_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import (
@@ -32,7 +33,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from homebody.core.errors import InputError, MachineError, Refused
-from homebody.web import logs
+from homebody.web import frames, logs
 from homebody.web.problems import problem
 
 DEFAULT_LIMIT = 2**16
@@ -86,6 +87,16 @@ def stream(request: Request, limit: int) -> AsyncIterator[bytes]:
     """The body in pieces, under this limit in place of the default."""
     request.scope[_LIMIT] = limit
     return request.stream()
+
+
+def framed(request: Request) -> frames.Reader:
+    """A body of any length, for a worker thread to read. Each of its items has a limit."""
+    pieces = stream(request, 2**62)
+
+    async def more() -> bytes:
+        return await anext(pieces, b"")
+
+    return frames.Reader(lambda: from_thread.run(more))
 
 
 async def body(request: Request, limit: int) -> bytes:
