@@ -114,3 +114,18 @@ def test_what_is_not_an_app_gets_one_clear_error(tmp_path):
     for path, message in ("absent", "does not exist"), (".", "no app.toml"), ("notes", "bundle"):
         with pytest.raises(HomebodyError, match=message):
             command(tmp_path / path)
+
+
+def test_a_split_task_is_explained_with_both_noises_and_whom_to_trust(folder):
+    with (folder / "app.toml").open("a") as file:
+        file.write(
+            '\n[tasks.halves]\nfunction = "on_request"\nepsilon = 1\nseal = "split"\nsize = '
+        )
+    start = (folder / "app.toml").read_text()
+    (folder / "app.toml").write_text(f"{start}3")
+    said, sigma = words(read_app(folder)[0]), (1 / budget.rho_for(1, 1e-6)) ** 0.5
+    assert "to two aggregators (seal: split), one of which the user must trust" in said
+    assert f"Gaussian noise of σ = {sigma:.3g} in each cell" in said
+    (folder / "app.toml").write_text(f"{start}5_000_000")
+    with pytest.raises(InputError, match=r"tasks\.halves.*can't have the split seal"):
+        read_app(folder)
