@@ -14,8 +14,8 @@ import numpy as np
 from homebody.author import read_app
 from homebody.core import budget, checker
 from homebody.sdk import Event
+from homebody.simulate.conditions import Conditions
 from homebody.simulate.fleet import Person
-from homebody.simulate.world import World
 
 APP = Path(__file__).resolve().parents[1] / "examples" / "four_ways"
 AISLES = ("books", "garden", "kitchen", "toys")
@@ -68,9 +68,8 @@ def measure(devices, seed):
     checked = {task: checker.check(graph) for task, graph in manifest.tasks.items()}
     rows, before = {}, 0
     # Default caps allow any one way, but these devices go through all four.
-    with World(
-        budget.to_rho(sum(it.cost for it in checked.values())), "pooled", seed, None
-    ) as world:
+    rho = budget.to_rho(sum(it.cost for it in checked.values()))
+    with Conditions(seed=seed).world(rho) as world:
         world.publish(manifest, files)
         for task, it in checked.items():
             right = np.equal(predictions(world, manifest.name, task, people), truth)

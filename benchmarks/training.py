@@ -32,10 +32,10 @@ from homebody.apps import softmax
 from homebody.core import budget
 from homebody.enclave import Enclave
 from homebody.simulate import fleet, population, recommender, train
+from homebody.simulate.conditions import Conditions
 from homebody.simulate.logs import Log
 from homebody.simulate.people import Users
 from homebody.simulate.training_rounds import Training
-from homebody.simulate.world import World
 
 PFL = "pfl==0.6.0"
 ITEMS = [f"item-{n:03}" for n in range(294)]
@@ -77,7 +77,7 @@ def homebody(users, rounds):
     offsets = np.cumsum([0, *map(len, users)])
     log = Log(list(map(str, range(len(users)))), ITEMS, offsets, np.concatenate(users), None, [])
     ends = []
-    with World(budget.rho_for(1, 1e-6), "pooled", None, None) as world:
+    with Conditions().world(budget.rho_for(1, 1e-6)) as world:
         graph = softmax.graph(ITEMS, len(users), 1.0, rounds=rounds).build()
         code = b"from homebody.apps.softmax import on_request\n"
         recommender._publish(world, graph, code, softmax.catalogue_content(ITEMS))

@@ -6,8 +6,8 @@ from homebody.apps import clicks, learning
 from homebody.core import budget
 from homebody.core.manifest import Manifest, Reads
 from homebody.sdk import Event, InputError
+from homebody.simulate.conditions import Conditions
 from homebody.simulate.fleet import Person
-from homebody.simulate.world import World
 
 APP = "from homebody.apps.clicks import on_request\n"
 TOML = """
@@ -33,7 +33,7 @@ def model():
     graph = clicks.graph(2, len(people), epsilon=500, rounds=8, traits=TRAITS).build()
     content = clicks.catalogue_content(list(ITEMS), list(ITEMS.values()), TRAITS)
     reads = Reads(events="To rank", facts={"plan": "To rank"})
-    with World(budget.rho_for(500, 1e-6), "pooled", 1, None) as world:
+    with Conditions(seed=1).world(budget.rho_for(500, 1e-6)) as world:
         files = {f"content/{name}": data for name, data in content.items()}
         manifest = Manifest("news", 1, reads=reads, tasks={"learn": graph})
         world.publish(manifest, files | {"app.py": APP.encode()})

@@ -9,8 +9,8 @@ from homebody.apps.experiments import Experiment
 from homebody.author import read_app
 from homebody.core import budget, checker
 from homebody.sdk import Event, InputError, Released
+from homebody.simulate.conditions import Conditions
 from homebody.simulate.fleet import Person
-from homebody.simulate.world import World
 
 PAGE = (Path(__file__).parents[2] / "docs" / "experiments.md").read_text("utf-8")
 CODE, TOML = re.findall(r"```\w+\n(.*?)```", PAGE, re.S)
@@ -82,7 +82,7 @@ def test_a_fleet_pays_for_both_tasks_and_finds_the_better_arm(tmp_path):
         "    return {", '    assert not params.get("fail")\n    return {'
     )
     people = [Person(n, []) for n in range(60)]
-    with World(1.0, "pooled", 1, None) as world:
+    with Conditions(seed=1).world(1.0) as world:
         world.publish(*read_app(write(tmp_path, code, "seconds = 5\n" + TOML)))
         arms = [arm for some in world.visit("Shop", people, shop, False) for arm in some]
         test = world.repeat(world.start("button"), 0, people, last=False)["result"]

@@ -13,8 +13,8 @@ from homebody.apps.learning import SGD, Adam, Adaptive, Rows, _device, _server
 from homebody.core import checker, values
 from homebody.core.manifest import Manifest, Reads
 from homebody.sdk import Event, InputError, Released
+from homebody.simulate.conditions import Conditions
 from homebody.simulate.fleet import Person
-from homebody.simulate.world import World
 
 APP = b"""
 import numpy as np
@@ -50,7 +50,7 @@ def on_fleet(cohorts, files=None, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("homebody.apps.learning._task.rho_for", lambda *_: 1e6 - 1)
         graph = learning.graph(**PLAN | options).build()
-    with World(1e6, "pooled", 1, None) as world:
+    with Conditions(seed=1).world(1e6) as world:
         manifest = Manifest("app", 1, reads=Reads(events="To learn"), tasks={"learn": graph})
         world.publish(manifest, {"app.py": APP} | (files or {}))
         run, results = world.start("learn"), []

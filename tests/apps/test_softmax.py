@@ -8,8 +8,8 @@ from homebody.apps import learning, softmax
 from homebody.core import budget, checker
 from homebody.core.manifest import Manifest, Reads
 from homebody.sdk import Event, InputError
+from homebody.simulate.conditions import Conditions
 from homebody.simulate.fleet import Person
-from homebody.simulate.world import World
 
 APP = "from homebody.apps.softmax import on_request\n"
 TOML = 'name = "shop"\nversion = 1\n[reads]\nevents = "To recommend"\n'
@@ -35,7 +35,7 @@ def test_a_fleet_learns_which_items_go_together(shop):
     people = [Person(n, [Event(item) for item in baskets[n % 2]]) for n in range(20)]
     graph = softmax.graph(ITEMS, len(people), epsilon=500, rounds=4).build()
     files = {f"content/{name}": data for name, data in softmax.catalogue_content(ITEMS).items()}
-    with World(budget.rho_for(500, 1e-6), "pooled", 1, None) as world:
+    with Conditions(seed=1).world(budget.rho_for(500, 1e-6)) as world:
         manifest = Manifest("shop", 1, reads=Reads(events="To recommend"), tasks={"learn": graph})
         world.publish(manifest, files | {"app.py": APP.encode()})
         run = world.start("learn")

@@ -14,8 +14,8 @@ from homebody.core.checker import check
 from homebody.core.errors import Refused
 from homebody.core.graph import Code
 from homebody.sdk import Event
+from homebody.simulate.conditions import Conditions
 from homebody.simulate.fleet import Person
-from homebody.simulate.world import World
 
 ROOT = Path(__file__).parents[2]
 
@@ -51,7 +51,7 @@ def without(graph, name):
 def test_seven_steps_estimate_the_same_total_sealed_or_not(seven):
     events = [Event("kettle", kind) for kind in ("view", "click", "buy")]
     people = [Person(number, events) for number in range(100)]
-    with World(1, "pooled", 0, None) as world:
+    with Conditions(seed=0).world(1) as world:
         world.publish(*seven)
         sealed = world.repeat(world.start("sealed"), 0, people, last=False)["result"]
         unsealed = world.repeat(world.start("unsealed"), 0, people)["result"]

@@ -4,11 +4,12 @@ import json
 import subprocess
 import sys
 
+import adder
 import psutil
 import pytest
 
 from homebody import InputError
-from homebody.simulate import simulate, stats
+from homebody.simulate import simulate, stats, train
 from homebody.simulate.result import Result
 
 QUERY = {
@@ -59,5 +60,29 @@ def test_what_the_real_services_cannot_do_is_refused_before_they_start(log):
         simulate(log, network=True, seed=1)
     with pytest.raises(InputError, match="takes no seed"):
         stats(QUERY, log, network=True, seed=1)
-    with pytest.raises(InputError, match="real time"):
-        stats(QUERY | {"every": "day", "repeats": 2}, log, network=True)
+    with pytest.raises(InputError, match="upload twice"):
+        stats(QUERY, log, network=True, cluster="local")
+    with pytest.raises(InputError, match="can't be resumed"):
+        train("app", log, network=True, resume=True, out=log.parent / "run")
+
+
+def test_a_recurring_query_over_http_reads_each_window_and_no_more(tmp_path):
+    days = {"a": (1, 8), "b": (7,), "c": (22,)}
+    rows = (f"{user},2024-01-{day:02}\n" for user, some in days.items() for day in some)
+    (log := tmp_path / "log.csv").write_text("".join(["user,date\n", *rows]))
+    query = {"sql": "select date from events", "metrics": ["count"], "max_rows": 2}
+    query |= {"every": "week", "for": "4w", "window": "2w", "epsilon": 1000}
+    near, far = (stats(query, log, network=each) for each in (False, True))
+    assert [row["value"] for row in far.rows] == pytest.approx([2, 3, 1, 1], abs=0.7)
+    assert [row["period"] for row in far.rows] == [row["period"] for row in near.rows]
+    assert (far.privacy, far.business_saw) == (near.privacy, near.business_saw)
+    assert any("back to back" in warning for warning in far.warnings)
+
+
+def test_training_over_http_takes_turns_by_lot_and_nobody_joins_too_often(tmp_path):
+    """Of 7 rounds, the first lot's turn comes three times, and the task allows two."""
+    app, out = adder.write_app(tmp_path, rounds=7), tmp_path / "run"
+    result = train(app, adder.write_log(tmp_path), raise_caps=True, network=True, out=out)
+    assert (adder.totals(out, result)[[2, -1]].round().T == [1, 2]).all()
+    assert (result.rounds, result.reports, result.curve[-1].reports) == (7, 2 * adder.USERS, 0)
+    assert result.privacy.rho == pytest.approx(2 * adder.FAINT, rel=1e-3)

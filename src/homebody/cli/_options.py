@@ -19,6 +19,10 @@ Isolation = Annotated[
 Network = Annotated[
     bool, Option("--network", help="Run the real services as processes, and sync over HTTP.")
 ]
+Cluster = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Spread the work over a Dask cluster, or over a `local` one."),
+]
 Seed = Annotated[int | None, Option(metavar="N", help="Repeat a run. Its noise is not secret.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Save the results in this folder.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

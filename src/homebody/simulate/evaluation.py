@@ -9,9 +9,10 @@ import numpy as np
 from homebody.device.device import Device
 from homebody.simulate import baselines
 from homebody.simulate.fleet import Person
+from homebody.simulate.mirror import Mirror, ask
 from homebody.simulate.people import Users
 from homebody.simulate.result import Hits, Quality
-from homebody.simulate.world import Mirror, World, ask
+from homebody.simulate.world import World
 
 Score = tuple[float, float]  # one user's hit rates at 10 and at 1
 

@@ -10,6 +10,7 @@ import os
 import shutil
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +30,8 @@ from homebody.sandbox import AppFailure, Sandbox
 
 T = TypeVar("T")
 Isolation = Literal["pooled", "strict"]
+
+RECEIPTS = "receipts"
 
 _CHUNK = 200
 _WORKER = os.urandom(8).hex()  # unlike a process id, never that of a killed worker
@@ -75,6 +78,9 @@ class Setting:
     def home(self, number: int) -> Path:
         return self.folder / "devices" / str(number)
 
+    def receipt(self, number: int) -> Path:
+        return self.folder / RECEIPTS / str(number)
+
 
 @dataclass
 class Visit(Generic[T]):
@@ -94,59 +100,73 @@ def describe(error: Exception) -> str:
     return f"{error}\n{error.detail if isinstance(error, AppFailure) else ''}".strip()
 
 
-class Fleet:
-    def __init__(self, setting: Setting, visits: int = 0) -> None:
-        self._setting = setting
-        self._workers = loky.cpu_count()
-        self._pool = loky.ProcessPoolExecutor(
-            self._workers, initializer=_end_with, initargs=(os.getpid(),), env=_ONE_THREAD
-        )
+class Fleet(ABC):
+    def __init__(self, setting: Setting, visits: int, workers: int) -> None:
+        self._setting, self._visits, self._workers = setting, visits, workers
         self._sweeper = ThreadPoolExecutor(1)
-        self._visits = visits
 
     def visit(
         self,
         people: People,
         errand: Callable[[Device, Person], T],
-        bundle: bytes,
+        bundles: tuple[bytes, bytes],
         now: float,
         last: bool = False,
         result_bytes: int = 1,
     ) -> Iterator[Visit[T]]:
-        """Run `errand` on each person's device, in order. A new device installs `bundle` and
-        records its person's events first. After its `last` visit a device is deleted."""
+        """Run `errand` on each person's device, in order. `bundles` are the app's first and
+        newest. A new device installs the first and records its person's events beforehand. After
+        its `last` visit a device is deleted."""
         self._visits += 1
-        trip = _Trip(self._setting, errand, bundle, now, last, self._visits)
+        trip = Trip(self._setting, errand, bundles, now, last, self._visits)
         most = min(_CHUNK, _CHUNK_BYTES // result_bytes)
         size = max(1, min(most, len(people) // (4 * self._workers)))
-        waiting, running = iter(people), deque[Future[Visit[T]]]()
+        waiting, running = iter(people), deque[Callable[[], Visit[T]]]()
         while chunk := list(itertools.islice(waiting, size)):
-            running.append(self._pool.submit(trip.make, chunk))
+            running.append(self._send(trip, chunk))
             if len(running) > 3 * self._workers:  # so memory doesn't grow with the fleet
-                yield running.popleft().result()
+                yield running.popleft()()
         while running:
-            yield running.popleft().result()
+            yield running.popleft()()
 
     def retire(self, numbers: Iterable[int]) -> None:
         """Delete these people's devices, beside whatever comes next: it mostly waits for disk."""
         self._sweeper.submit(_sweep, [self._setting.home(number) for number in numbers])
 
     def close(self) -> None:
-        self._pool.shutdown(kill_workers=True)
         self._sweeper.shutdown()
+
+    @abstractmethod
+    def _send(self, trip: "Trip[T]", people: Sequence[Person]) -> Callable[[], Visit[T]]:
+        """Hand these people to a worker, and return a function that waits for the outcome."""
+
+
+class LocalFleet(Fleet):
+    def __init__(self, setting: Setting, visits: int) -> None:
+        super().__init__(setting, visits, loky.cpu_count())
+        self._pool = loky.ProcessPoolExecutor(
+            self._workers, initializer=_end_with, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
+
+    def close(self) -> None:
+        self._pool.shutdown(kill_workers=True)
+        super().close()
+
+    def _send(self, trip: "Trip[T]", people: Sequence[Person]) -> Callable[[], Visit[T]]:
+        future: Future[Visit[T]] = self._pool.submit(_make, trip, people)
+        return future.result
 
 
 @dataclass(frozen=True)
-class _Trip(Generic[T]):
+class Trip(Generic[T]):
     setting: Setting
     errand: Callable[[Device, Person], T]
-    bundle: bytes
+    bundles: tuple[bytes, bytes]
     now: float
     last: bool
     number: int
 
-    def make(self, people: Sequence[Person]) -> Visit[T]:
-        sandbox, shelf = _equipment(self.setting.folder, self.setting.isolation)
+    def make(self, people: Sequence[Person], sandbox: Sandbox, shelf: Shelf) -> Visit[T]:
         visit = Visit[T]()
         for person in people:
             seeds = _seeds(self.setting.seed, self.number, person.number)
@@ -173,7 +193,7 @@ class _Trip(Generic[T]):
             if new:
                 if self.setting.terms:
                     device.owner.set(**self.setting.terms)
-                device.record(device.install(self.bundle), person.events)
+                device.record(device.install(self.bundles[0]), person.events)
             result = self.errand(device, person)
         if self.last:
             for path in home.iterdir():
@@ -181,6 +201,10 @@ class _Trip(Generic[T]):
         elif new:
             home.rename(final)
         return result
+
+
+def _make(trip: Trip[T], people: Sequence[Person]) -> Visit[T]:
+    return trip.make(people, *_equipment(trip.setting.folder, trip.setting.isolation))
 
 
 def _sweep(homes: list[Path]) -> None:

@@ -13,13 +13,17 @@ RESULT = "result.json"
 _FORMAT = "homebody/run/1"
 
 
-def check_writable(folder: Path) -> None:
+def writable(out: str | Path | None) -> Path | None:
     """Finds out before any long work, and leaves nothing behind."""
+    if out is None:
+        return None
+    folder = Path(out)
     try:
         nearest = next(p for p in (folder, *folder.absolute().parents) if p.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise _unwritable(folder, error) from None
+    return folder
 
 
 def save(folder: Path, result: Mapping[str, object], files: Mapping[str, bytes]) -> None:

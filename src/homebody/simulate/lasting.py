@@ -10,7 +10,7 @@ import msgspec
 
 from homebody.core.errors import InputError, MachineError
 from homebody.device.device import Device
-from homebody.simulate.fleet import Person, describe
+from homebody.simulate.fleet import RECEIPTS, Person, describe
 
 _SCHEMA = """
     pragma locking_mode = exclusive; pragma synchronous = off; pragma journal_mode = truncate;
@@ -78,16 +78,16 @@ class Receipted:
     """
 
     errand: Callable[[Device, Person], tuple[list[bytes], int]]
-    folder: Path
 
     def __call__(self, device: Device, person: Person) -> tuple[list[bytes], int]:
-        home, errors, path = device._home, list[Exception](), self.folder / str(person.number)
+        home, errors = device._home, list[Exception]()
+        path = home.folder.parents[1] / RECEIPTS / str(person.number)  # wherever its fleet is
         machine = home.machine
         home.machine = dataclasses.replace(machine, on_zero_report=errors.append)
         uploads, spent = self.errand(device, person)
         failures = [describe(error) for error in errors]
         if uploads:
-            self.folder.mkdir(exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
             draft = path.with_suffix(".new")
             draft.write_bytes(msgspec.msgpack.encode((uploads, failures)))
             draft.replace(path)

@@ -5,7 +5,7 @@ business: it publishes, starts the task, and closes each round once every device
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,15 +14,19 @@ from typing import Any
 from homebody.business import Business
 from homebody.core import bundle, checker, rounds
 from homebody.core.errors import MachineError
-from homebody.core.graph import Output
 from homebody.core.manifest import Manifest
 from homebody.deploy import LocalStack
 from homebody.device.device import Device
 from homebody.server import releases
+from homebody.server.tasks import TaskRun
 from homebody.simulate.fleet import People
-from homebody.simulate.world import Mirror, World
+from homebody.simulate.mirror import Mirror
+from homebody.simulate.world import World
 
 _SETTINGS = {"uploads_a_minute": 1e9}  # the whole fleet has one address
+# Rounds that would be hours or days apart run back to back, within one day's quotas.
+_QUOTAS = {"daily_seconds": 1e6, "daily_download_mb": 1e6}
+_EXTRA_TURN = ("joined-enough", "too-close")  # a lot can give more turns than the task allows
 _TRIES = 5
 _POLL, _PATIENCE = 0.05, 60  # seconds
 
@@ -36,8 +40,8 @@ class _Remote(Mirror):
     def sync(self, device: Device) -> list[bytes]:
         for _ in range(_TRIES):
             outcome = device.sync(self.url, self.trust)
-            if outcome.refused:
-                raise outcome.refused[0]
+            if refused := [why for why in outcome.refused if why.reason not in _EXTRA_TURN]:
+                raise refused[0]
             if outcome.retry_at is None:
                 return []
             clock = device._home.machine.clock
@@ -47,15 +51,20 @@ class _Remote(Mirror):
 
 
 class NetworkWorld(World):
-    """Runs tasks with `complete` alone, as the scheduler takes the steps between."""
+    """It runs one task at a time, and the scheduler takes the task's steps."""
 
-    def _start_parties(self, stack: ExitStack, folder: Path, seed: bytes) -> None:
+    scheduled = True
+
+    def _start_parties(self, stack: ExitStack, folder: Path) -> None:
         self._progress("Services start", 0, 1)
         self._services = stack.enter_context(LocalStack(folder / "services", settings=_SETTINGS))
         token, self._trust = self._services.token_for(self._business.public), self._services.trust
         self._client = stack.enter_context(Business(self._services.url, token))
         self._client.delegate(self._key("business"))
         self._progress("Services start", 1, 1)
+
+    def _terms(self) -> dict[str, Any]:
+        return super()._terms() | {"quotas": _QUOTAS}
 
     def publish(self, manifest: Manifest, files: Mapping[str, bytes]) -> bytes:
         data = bundle.pack(manifest, files, self._business)
@@ -68,37 +77,46 @@ class NetworkWorld(World):
         app = self._app
         return _Remote(self._trust, app.business, app.version, b"", [], self._services.url)
 
-    def complete(self, task: str, people: People) -> tuple[dict[str, Any], bytes]:
-        client, name, graph = self._client, self._app.name, self._app.head.manifest.tasks[task]
-        final = graph.repeats - 1, list(checker.check(graph).exits)[-1]
-        job, closed = client.create_task(name, task, instance=task)["id"], list[str]()
-        while round_ := self._next_round(job, closed):
-            last = (round_["number"], round_["step"]) == final
-            for results in self.visit(f"Round {len(closed) + 1}", people, self.mirror(), last):
-                self._tally.most_spent = max(self.most_spent, *(spent for _, spent in results))
-            client.close_round(job)
+    def catch_up(self) -> None:
+        name = self._app.name
+        self.distribute(self._client.bundle(name, self._client.versions(name)[0]["version"]))
+
+    def publish_content(self, run: TaskRun, number: int) -> bytes:
+        self.catch_up()
+        return self._newest
+
+    def start(self, task: str, notebook: MutableMapping[str, bytes] | None = None) -> TaskRun:
+        self._job: str = self._client.create_task(self._app.name, task, instance=task)["id"]
+        return super().start(task, notebook)
+
+    def repeat(
+        self, run: TaskRun, number: int, people: People, last: bool = True
+    ) -> dict[str, Any]:
+        client, closed = self._client, list[str]()
+        final = list(checker.check(run.graph).exits)[-1]
+        while round_ := self._next_round(number, closed):
+            stage = f"Round {len(self.seen) + len(closed) + 1}"
+            for some in self.visit(stage, people, self.mirror(), last and round_["step"] == final):
+                self._tally.most_spent = max(self.most_spent, *(spent for _, spent in some))
+            client.close_round(self._job)
             closed.append(round_["id"])
         for proof in map(client.proof, closed):
             it = rounds.verify_offer(proof.offer, self._trust)
-            self._count(it.id, it.descriptor, releases.read(it.descriptor, proof.release))
-        self.distribute(client.bundle(name, client.versions(name)[0]["version"]))
-        outputs = (s.name for s in graph.steps if isinstance(s, Output) and s.to == "business")
-        found = {each: client.release(job, each, format="msgpack")["value"] for each in outputs}
-        return found, self._newest
+            self._tally.add_round(it.id, it.descriptor, releases.read(it.descriptor, proof.release))
+        outputs = (step.name for step in run.outputs("business"))
+        return {it: client.release(self._job, it, number, "msgpack")["value"] for it in outputs}
 
-    def _next_round(self, job: str, closed: list[str]) -> Any:
-        """The task's next open round, or None once it is done."""
+    def _next_round(self, number: int, closed: list[str]) -> Any:
+        """The repeat's next open round, or None once the repeat is complete."""
         well = time.monotonic()
-        while (task := self._client.task(job, repeats=1))["state"] == "running":
+        while (task := self._client.task(self._job, number, repeats=1))["number"] <= number:
+            if task["state"] != "running" or time.monotonic() - well > _PATIENCE:
+                raise MachineError(f"The task did not finish. {task['status']}")
             for each in task["rounds"]:
                 if each["state"] == "open" and each["id"] not in closed:
                     return each
             self._services.check()
+            time.sleep(_POLL)
             if not task["status"].startswith("Delayed"):
                 well = time.monotonic()
-            elif time.monotonic() - well > _PATIENCE:
-                break
-            time.sleep(_POLL)
-        if task["state"] != "done":
-            raise MachineError(f"The task did not finish. {task['status']}")
         return None

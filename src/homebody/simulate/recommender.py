@@ -15,13 +15,15 @@ from homebody.core.graph import Graph
 from homebody.core.manifest import Manifest, Reads
 from homebody.device.device import Device
 from homebody.simulate import folder, population
+from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.evaluation import evaluate
 from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Log, read_catalogue, read_log
+from homebody.simulate.mirror import ask
 from homebody.simulate.people import Users, hold_out
 from homebody.simulate.result import Privacy, Protection, Result
 from homebody.simulate.training_rounds import Training
-from homebody.simulate.world import Progress, World, ask
+from homebody.simulate.world import World
 
 Model = Literal["cooccurrence", "softmax"]
 
@@ -30,20 +32,15 @@ _DEMO_USERS, _DEMO_ITEMS = 12_000, 300
 
 
 @dataclass(frozen=True)
-class Options:
+class _Options:
+    conditions: Conditions
     epsilon: float = 1.0
     delta: float = 1e-6
-    isolation: Isolation = "pooled"
-    seed: int | None = None
-    out: Path | None = None
-    progress: Progress | None = None
     model: Model = "cooccurrence"
     rounds: int | None = None
-    network: bool = False
+    out: Path | None = None
 
     def __post_init__(self) -> None:
-        if self.network and self.seed is not None:
-            raise InputError("The real enclave takes no seed. Leave out --seed or --network.")
         if self.model not in ("cooccurrence", "softmax"):
             raise InputError(f"model must be cooccurrence or softmax, not {self.model!r}.")
         if self.rounds is not None and self.model != "softmax":
@@ -51,17 +48,6 @@ class Options:
         if self.rounds is not None and self.rounds < 1:
             raise InputError(f"rounds must be at least 1, not {self.rounds}.")
         budget.rho_for(self.epsilon, self.delta)
-        if self.seed is not None and self.seed < 0:
-            raise InputError(f"The seed must be 0 or more, not {self.seed}.")
-        if self.out is not None:
-            folder.check_writable(self.out)
-
-    def world(self, rho: float, delta: float = 0.0) -> World:
-        if not self.network:
-            return World(rho, self.isolation, self.seed, self.progress, delta)
-        from homebody.simulate.network import NetworkWorld  # it needs the `server` extra
-
-        return NetworkWorld(rho, self.isolation, None, self.progress, delta)
 
 
 def simulate(
@@ -79,6 +65,7 @@ def simulate(
     delta: float = 1e-6,
     isolation: Isolation = "pooled",
     network: bool = False,
+    cluster: str | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
@@ -89,8 +76,10 @@ def simulate(
     the devices done and their total.
     """
     started = clock.monotonic()
-    out = None if out is None else Path(out)
-    options = Options(epsilon, delta, isolation, seed, out, progress, model, rounds, network)
+    conditions = Conditions(
+        isolation=isolation, network=network, cluster=cluster, seed=seed, progress=progress
+    )
+    options = _Options(conditions, epsilon, delta, model, rounds, folder.writable(out))
     events = read_log(log, user=user, item=item, time=time, encoding=encoding)
     warnings, notes = list(events.warnings), []
     if test is None:
@@ -118,20 +107,21 @@ def demo(progress: Progress | None = None) -> Result:
     users = [f"user-{n:05}" for n in range(_DEMO_USERS)]
     log = Log(users, [f"item-{n:03}" for n in range(_DEMO_ITEMS)], offsets, item, None, [])
     note = "This population is generated, not real. Try your own log with `homebody simulate`."
-    return _run(*hold_out(log, 0), log.items, Options(progress=progress), started, [], [note])
+    options = _Options(Conditions(progress=progress))
+    return _run(*hold_out(log, 0), log.items, options, started, [], [note])
 
 
 def _run(
     train: Users,
     test: Users,
     catalogue: list[str],
-    options: Options,
+    options: _Options,
     started: float,
     warnings: list[str],
     notes: list[str],
 ) -> Result:
     rho = budget.rho_for(options.epsilon, options.delta)
-    with options.world(rho) as world:
+    with options.conditions.world(rho) as world:
         if options.model == "softmax":
             model, advice = _train_softmax(world, train, catalogue, options), list[str]()
         else:
@@ -172,12 +162,10 @@ def _train(world: World, users: Users, catalogue: list[str], rho: float) -> tupl
     return model, plan.warnings + results["warnings"]
 
 
-def _train_softmax(world: World, users: Users, catalogue: list[str], options: Options) -> bytes:
+def _train_softmax(world: World, users: Users, catalogue: list[str], options: _Options) -> bytes:
     task = softmax.graph(catalogue, len(users), options.epsilon, options.delta, options.rounds)
     code = b"from homebody.apps.softmax import on_request\n"
     _publish(world, task.build(), code, softmax.catalogue_content(catalogue))
-    if options.network:  # every device checks in for every round, and its lot says when to join
-        return world.complete(_TASK, users)[1]
     return Training(world, _TASK, {}, options.delta).finish(users)
 
 
@@ -242,7 +230,7 @@ def recommend(
     def rank(device: Device, _: Person) -> list[str]:
         return list(ask(device, name, {"k": k}))
 
-    with World(0, isolation, None, progress) as world:
+    with Conditions(isolation=isolation, progress=progress).world(0) as world:
         world.distribute(data)
         visits = world.visit("Devices rank", Users.all(events), rank, last=True)
         ranked = [top for some in visits for top in some]

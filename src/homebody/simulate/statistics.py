@@ -19,14 +19,14 @@ from homebody.core.formats import Record
 from homebody.core.manifest import Manifest, Reads
 from homebody.device.device import Device
 from homebody.simulate import folder
+from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Rows, read_rows
-from homebody.simulate.recommender import Options
 from homebody.simulate.result import Privacy, Protection, Seen
 from homebody.simulate.statistics_bias import Bias, Truth, compare, summarize
 from homebody.simulate.statistics_events import Stretch, read_times
 from homebody.simulate.times import DAY, Seconds
-from homebody.simulate.world import Progress, World
+from homebody.simulate.world import World
 
 _APP, _TASK = "statistics", "query"
 _CODE = b"import homebody.apps.statistics\n"  # so a sandbox loads it before its clock starts
@@ -63,6 +63,7 @@ def stats(
     seal: str | None = None,
     isolation: Isolation = "pooled",
     network: bool = False,
+    cluster: str | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
@@ -72,19 +73,15 @@ def stats(
     The arguments are the options of `homebody stats`. `epsilon`, `delta` and `seal` override the
     query's own, which default to 1, 1e-6 and "enclave".
     """
-    started = clock.monotonic()
+    started, out = clock.monotonic(), folder.writable(out)
+    conditions = Conditions(
+        isolation=isolation, network=network, cluster=cluster, seed=seed, progress=progress
+    )
     table = query if isinstance(query, Mapping) else _read_table(Path(query))
     rows = read_rows(log, user=user, encoding=encoding)
     asked = read_query(table, rows.columns)
     epsilon = asked.epsilon if epsilon is None else epsilon
     delta = asked.delta if delta is None else delta
-    out = None if out is None else Path(out)
-    options = Options(epsilon, delta, isolation, seed, out, progress, network=network)
-    if network and (asked.window_days or asked.repeats > 1):
-        raise InputError(
-            "The real server keeps real time, so it can't replay a log's periods. Leave out "
-            "--network, or the query's `every`, `window` and `repeats`."
-        )
     task = checker.check(graph(asked, epsilon, delta, seal or asked.seal).build())
     # Times are read only where they matter, so that a gap in them refuses no other query.
     timed = asked.window_days or time or np.diff(rows.offsets).max() > MAX_EVENTS
@@ -92,13 +89,12 @@ def stats(
     periods = _periods(asked, rows, times, warnings)
     (exit_,) = task.exits.values()
     keys_delta = exit_.delta * asked.repeats
-    with options.world(budget.to_rho(task.cost), keys_delta) as world:
+    with conditions.world(budget.to_rho(task.cost), keys_delta) as world:
         reads = Reads(events="To count them privately, together with other people's")
-        world.publish(Manifest(_APP, 1, reads=reads, tasks={_TASK: task.graph}), {"app.py": _CODE})
-        if network:
-            found = [world.complete(_TASK, periods[0])[0]["rows"]]
-        else:
-            found = _run(world, asked, periods, warnings)
+        untimed = msgspec.structs.replace(task.graph, every_days=None, window_days=None)
+        tasks = {_TASK: untimed if world.scheduled else task.graph}
+        world.publish(Manifest(_APP, 1, reads=reads, tasks=tasks), {"app.py": _CODE})
+        found = _run(world, asked, periods, warnings)
     if not any(found):
         warnings.append("No key had enough users to be released. List the keys, or raise epsilon.")
     spent = checker.check(msgspec.structs.replace(task.graph, joins=len(periods)))
@@ -116,8 +112,8 @@ def stats(
         protection=world.protection(),
         business_saw=world.seen,
     )
-    if options.out is not None:
-        folder.save(options.out, result.to_dict(), {})
+    if out is not None:
+        folder.save(out, result.to_dict(), {})
     return result
 
 
@@ -159,12 +155,19 @@ def _run(
     world: World, query: Query, periods: list[Stretch], warnings: list[str]
 ) -> list[list[dict[str, Any]]]:
     run, found = world.start(_TASK), []
+    if world.scheduled and query.window_days:
+        warnings.append(
+            "The real services can't skip ahead in time. So the periods ran back to back, and "
+            "each device was given just the events in the period's window."
+        )
+        periods = [replace(period, dated=False) for period in periods]
     for number, period in enumerate(periods):
-        if query.window_days:
+        if query.window_days and not world.scheduled:
             world.now = int(period.end)
         if number:  # a device starts with the first period's events, and gains the others in time
             news = replace(period, start=max(period.start, periods[number - 1].end))
-            if sum(some.count(False) for some in world.visit("Recording", news, _record, False)):
+            news, errand = (period, _replace) if world.scheduled else (news, _record)
+            if sum(some.count(False) for some in world.visit("Recording", news, errand, False)):
                 warnings.append("Some devices had no room left for new events, and dropped them.")
         found.append(world.repeat(run, number, period, last=period is periods[-1])["rows"])
     return found
@@ -176,6 +179,11 @@ def _record(device: Device, person: Person) -> bool:
     except Refused:
         return False
     return True
+
+
+def _replace(device: Device, person: Person) -> bool:
+    device.owner.erase(_APP)  # which refills no budget
+    return _record(device, person)
 
 
 def _period(query: Query, period: Stretch) -> dict[str, str]:

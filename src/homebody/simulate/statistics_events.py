@@ -42,16 +42,16 @@ class Stretch:
     times: Seconds | None
     start: float = -np.inf
     end: float = np.inf
+    dated: bool = True  # or else an event gets the time at which it is recorded
 
     def __len__(self) -> int:
         return len(self.log.users)
 
     def __iter__(self) -> Iterator[Person]:
+        times = self.times if self.dated else None
         for user in range(len(self)):
             events = [
-                Event(
-                    time=None if self.times is None else float(self.times[at]), data=self._data(at)
-                )
+                Event(time=None if times is None else float(times[at]), data=self._data(at))
                 for at in self.kept(self.places(user))
             ]
             yield Person(user, events)

@@ -15,12 +15,11 @@ from homebody.core.formats import digest
 from homebody.core.manifest import Manifest
 from homebody.enclave.platform import measure
 from homebody.simulate import folder, training_folder, training_plan
+from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.fleet import Isolation
-from homebody.simulate.recommender import Options
 from homebody.simulate.result import Privacy, Trained, Version
 from homebody.simulate.training_log import read_examples
 from homebody.simulate.training_rounds import Training, cohort_count
-from homebody.simulate.world import Progress, World
 
 
 def train(
@@ -37,6 +36,8 @@ def train(
     raise_caps: bool = False,
     dropout: float = 0.0,
     isolation: Isolation = "pooled",
+    network: bool = False,
+    cluster: str | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
     resume: bool = False,
@@ -48,8 +49,16 @@ def train(
     The arguments are the options of `homebody train`. `progress` is as for `simulate`, and
     `on_round` is called with each new version of the model and the number of rounds.
     """
-    started, out = clock.monotonic(), None if out is None else Path(out)
-    Options(1.0 if epsilon is None else epsilon, delta, isolation, seed, out)  # checks them
+    started, out = clock.monotonic(), folder.writable(out)
+    conditions = Conditions(
+        isolation=isolation, network=network, cluster=cluster, seed=seed, progress=progress
+    )
+    budget.rho_for(1.0 if epsilon is None else epsilon, delta)  # refuses a bad one by name
+    if resume and network:
+        raise InputError(
+            "The services of --network end with their run, and their keys too, so it can't be "
+            "resumed. Leave out --resume or --network."
+        )
     if not 0 <= dropout < 1:
         raise InputError(f"dropout must be at least 0 and below 1, not {dropout}.")
     if resume and out is None:
@@ -78,6 +87,8 @@ def train(
         "--delta": str(delta),
         "--dropout": str(float(dropout)),
         "--isolation": isolation,
+        "--network": str(network),
+        "--cluster": str(cluster is not None),  # any cluster will do
         "--seed": str(seed),
     }
     if out and resume and (result := training_folder.finished(out, inputs)):
@@ -85,7 +96,7 @@ def train(
     rho, keys = training_plan.needs(graph)
     with (
         training_folder.running(out, inputs, resume) if out else nullcontext() as lasting,
-        World(rho, isolation, seed, progress, keys, lasting) as world,
+        conditions.world(rho, keys, lasting) as world,
     ):
         notebook: MutableMapping[str, bytes] = {} if lasting is None else lasting
         # An app may compose its graph with random first weights, so the first manifest stands.

@@ -55,7 +55,7 @@ class Training:
     def finish(self, people: Population) -> bytes:
         """Run the remaining rounds, and return the signed app with what the last published."""
         graph, world = self._run.graph, self.world
-        count = cohort_count(graph)
+        count = 1 if world.scheduled else cohort_count(graph)  # or all check in, and lots decide
         cohorts = np.array_split(self._random("cohorts").permutation(len(people)), count)
         for number in range(len(self.curve), graph.repeats):
             cohort = np.sort(cohorts[number % count])

@@ -1,0 +1,53 @@
+"""What a simulated device talks to, in place of a server, and how it is asked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from homebody.core import rounds
+from homebody.device.device import Device
+from homebody.simulate.fleet import Person
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """What the server would tell any device just now. It travels to the workers."""
+
+    trust: rounds.Trust
+    business: bytes
+    version: int
+    newest: bytes
+    open_rounds: list[bytes]
+
+    def sync(self, device: Device) -> list[bytes]:
+        """Sync the device, and return its uploads."""
+        link = _Link(self, [])
+        if refused := device.sync(link, self.trust).refused:
+            raise refused[0]
+        return link.uploads
+
+    def __call__(self, device: Device, _: Person) -> tuple[list[bytes], int]:
+        return self.sync(device), device._home.ledger.spent(self.business)
+
+
+@dataclass
+class _Link:
+    mirror: Mirror
+    uploads: list[bytes]
+    address = "in-process"
+
+    def bundle(self, business: bytes, app: str, installed: int) -> bytes | None:
+        return self.mirror.newest if installed < self.mirror.version else None
+
+    def offers(self, business: bytes, app: str) -> list[bytes]:
+        return self.mirror.open_rounds
+
+    def upload(self, round_id: bytes, report: bytes) -> None:
+        self.uploads.append(report)
+
+
+def ask(device: Device, app: str, params: object) -> Any:
+    """The app's answer. In a simulation a fallback would spoil the figures, so it is an error."""
+    result = device.request(app, params)
+    if result.error:
+        raise result.error
+    return result.value

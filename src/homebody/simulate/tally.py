@@ -1,0 +1,60 @@
+"""What a world's rounds and visits came to, and what its devices' owners had to allow."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from homebody.core import rounds, values
+from homebody.device.controls import Caps
+from homebody.simulate.fleet import Isolation, Visit
+from homebody.simulate.result import Protection, Seen
+
+
+class Tally(msgspec.Struct):
+    seen: dict[bytes, Seen] = {}  # by round id
+    seals: set[str] = set()
+    most_spent: int = 0
+    zero_reports: int = 0
+    first_failure: str = ""
+    enforced: bool = True
+
+    def add_round(self, round_id: bytes, it: rounds.Descriptor, released: values.Released) -> None:
+        sizes, sigma = (it.report_size, released.values.size), float(np.max(released.sigma))
+        self.seen[round_id] = Seen(it.step, released.reports, *sizes, sigma)
+        self.seals.add(it.exit.seal)
+
+    def add_visit(self, visit: Visit[Any]) -> None:
+        self.zero_reports += visit.zero_reports
+        self.first_failure = self.first_failure or visit.first_failure
+        self.enforced &= visit.enforced
+
+    def warnings(self) -> list[str]:
+        zeros = self.zero_reports
+        failed = f"{zeros:,} devices sent zeros, as the app failed. First: {self.first_failure}"
+        return [failed] * bool(zeros)
+
+    def protection(self, isolation: Isolation, seeded: bool) -> Protection:
+        seals = self.seals or {"enclave"}
+        return Protection(
+            sandbox="enforced" if self.enforced else "off",
+            isolation=isolation,
+            seal=" and ".join(sorted(seals)),
+            attestation="simulated" if "enclave" in seals else "none",
+            noise="seeded" if seeded else "secret",
+        )
+
+
+def raised_caps(rho: float, delta: float) -> tuple[dict[str, float], list[str]]:
+    """The caps that owners must raise to pay for this, and a warning of each."""
+    default, warnings = Caps(), []
+    needed = {"instance": rho, "business": rho, "delta": delta}
+    raised = {cap: amount for cap, amount in needed.items() if amount > getattr(default, cap)}
+    if "instance" in raised:
+        warnings.append(
+            f"Real devices would refuse this budget: it needs ρ = {rho:.3g}, and their default "
+            f"cap is ρ = {default.instance:g} for one model."
+        )
+    if "delta" in raised:
+        warnings.append(f"Real devices spend at most δ = {default.delta:g} on finding keys.")
+    return raised, warnings
