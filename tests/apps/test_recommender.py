@@ -45,9 +45,9 @@ def split(offsets, item):
     return [item[start:end].tolist() for start, end in pairwise(offsets)]
 
 
-def train(histories, items, rho):
+def train(histories, items, rho, seal="enclave"):
     """Run the rounds, and check that trusted code would cut nothing from a contribution."""
-    plan = training.plan(len(histories), items, rho)
+    plan = training.plan(len(histories), items, rho, seal)
     app, rng, releases = install(items), np.random.default_rng(0), []
     for step in plan.rounds:
         public = training.public_input(plan, releases)
@@ -237,10 +237,13 @@ def msweb(shared):
     return histories("visits.csv"), histories("test_visits.csv"), len(index)
 
 
-@pytest.mark.parametrize(("rho", "least"), [(EPSILON_1, 0.755), (0.31107, 0.775)])
-def test_quality_on_a_real_click_log(msweb, rho, least):
+@pytest.mark.parametrize(
+    ("rho", "seal", "least"),
+    [(EPSILON_1, "enclave", 0.755), (0.31107, "enclave", 0.775), (EPSILON_1, "split", 0.745)],
+)
+def test_quality_on_a_real_click_log(msweb, rho, seal, least):
     histories, held_out, items = msweb
-    app, _, warnings = train(histories, items, rho)
+    app, _, warnings = train(histories, items, rho, seal)
     assert hit_rate(ranker(app), held_out) >= least
     assert warnings == []
 

@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -39,6 +39,7 @@ def graph(
     epsilon: float,
     delta: float = 1e-6,
     rounds: int | None = None,
+    seal: Literal["enclave", "split"] = "enclave",
 ) -> Graph:
     """The training task for a catalogue, or its length. Every setting follows from these facts."""
     count = _checked_size(items if isinstance(items, int) else len(items))
@@ -47,6 +48,7 @@ def graph(
         raise InputError(f"Training needs a device and a round, not {devices} and {rounds}.")
     per_device = min(PER_DEVICE, rounds)
     strength = devices * math.sqrt(2 * rho_for(epsilon, delta))
+    strength /= math.sqrt(2 if seal == "split" else 1)  # each aggregator adds the full noise
     rate = min(strength / _STRENGTH_PER_RATE, _TOP_RATE) * min(ROUNDS / rounds, 1)
     everyone = min(max(math.sqrt(_STRENGTH_FOR_PAIRS / strength), 0.25), 4)
     return learning.graph(
@@ -65,6 +67,7 @@ def graph(
         clip=1.0,
         optimizer=learning.SGD(rate, momentum=0.7),
         schedule="linear",
+        seal=seal,
         slots=(_TRAINED_ITEMS + 1) * count,
         max_loss=1.5 * math.log(count + 1),
         metrics_share=0.03,

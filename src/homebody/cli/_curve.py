@@ -27,7 +27,7 @@ def show(result: Trained, folder: Path | None, as_json: bool) -> None:
     out, privacy = console(), result.privacy
     out.print(
         f"{result.app}/{result.task}: {result.devices:,} devices, {result.rounds:,} rounds, "
-        f"{result.reports:,} reports, in {result.seconds:.0f} s\n"
+        f"{result.reports:,} reports of {result.report_bytes:,} bytes, in {result.seconds:.0f} s\n"
     )
     out.print("Learning curve, from noised sums", style="bold")
     out.print(_curve(result.curve))

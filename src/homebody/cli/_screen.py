@@ -1,6 +1,7 @@
 """The one screen that sums up a simulation."""
 
 import itertools
+from collections.abc import Iterator
 
 from rich.table import Table
 
@@ -13,12 +14,16 @@ _MEANING = {
     "pooled": "one worker served many devices; real ones fork for each call",
     "strict": "a fresh process for each call",
     "enclave": "reports were encrypted to a key that two coordinators shared",
+    "split": "two aggregators each summed one share of the reports, and added the full noise",
+    "local": "each device added its own noise, and trusted nobody",
+    "none": "there was no enclave to attest",
     "simulated": "this enclave protects nothing from its host",
     "snp": "an AMD SEV-SNP chip vouched for this enclave",
     "snp-test-root": "a test root vouched for this enclave, which proves nothing",
     "secret": "exact discrete Gaussian, from a key that is now deleted",
     "seeded": "anyone with the seed can remove it, so the result is not private",
 }
+_LOCAL = {"secret": "randomized answers, from keys that are now deleted"}
 
 
 def show(result: Result, as_json: bool) -> None:
@@ -68,7 +73,13 @@ def _quality(result: Result) -> Table:
 
 def _protections(protection: Protection) -> Table:
     table = Table.grid(padding=(0, 2))
+    for name, meaning in meanings(protection):
+        table.add_row(f"  {name}", meaning)
+    return table
+
+
+def meanings(protection: Protection) -> Iterator[tuple[str, str]]:
+    words = _MEANING | _LOCAL if protection.seal == "local" else _MEANING
     for name in protection.__struct_fields__:
         state = getattr(protection, name)
-        table.add_row(f"  {name}", f"{state}: {_MEANING[state]}")
-    return table
+        yield name, f"{state}: {'; '.join(words[each] for each in state.split(' and '))}"

@@ -61,9 +61,8 @@ def _lines(it: "Plan", useful: float) -> Iterator[str]:
                 yield f"  {name}: {_spent(cost)}"
                 yield f"    {cost.refusal or 'Default caps allow it.'}"
     yield ""
-    for name, each in it.seals.items():
-        if not each.runnable:
-            yield f"The {name} seal can be planned, but not run yet."
+    sizes = (f"{each.report_bytes:,} under {name}" for name, each in it.seals.items())
+    yield f"Bytes in a device's report: {', '.join(sizes)}."
     yield from (f"Not possible under {name}: {why}" for name, why in it.impossible.items())
     yield (
         f"This assumes groups of {it.devices / it.groups:,.0f} users with one row each, and values "

@@ -20,6 +20,10 @@ def simulate(
     rounds: Annotated[int | None, Option(metavar="N", help="For --model softmax.")] = None,
     epsilon: o.Epsilon = 1.0,
     delta: o.Delta = 1e-6,
+    seal: Annotated[
+        Literal["enclave", "split"],
+        Option(help="split needs no special hardware, for more noise and larger reports."),
+    ] = "enclave",
     isolation: o.Isolation = "pooled",
     network: o.Network = False,
     cluster: o.Cluster = None,
@@ -44,6 +48,7 @@ def simulate(
             rounds=rounds,
             epsilon=epsilon,
             delta=delta,
+            seal=seal,
             isolation=isolation,
             network=network,
             cluster=cluster,

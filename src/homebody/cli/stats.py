@@ -1,19 +1,10 @@
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from homebody.cli import _options as o
-
-if TYPE_CHECKING:
-    from homebody.simulate.result import Protection
-
-_LOCAL = {
-    "local": "each device added its own noise, and trusted nobody",
-    "none": "there was no enclave to attest",
-    "secret": "randomized answers, from keys that are now deleted",
-}
 
 
 def stats(
@@ -29,7 +20,7 @@ def stats(
         float | None, Option(help="The chance that ε fails. Default: the query's, or 1e-6.")
     ] = None,
     seal: Annotated[
-        Literal["enclave", "local"] | None,
+        Literal["enclave", "split", "local"] | None,
         Option(help="Where noise is added. Default: the query's, or enclave."),
     ] = None,
     isolation: o.Isolation = "pooled",
@@ -40,7 +31,7 @@ def stats(
     json: o.Json = False,
 ) -> None:
     """Answer a query about a log privately, with 95% intervals, as CSV."""
-    from homebody.cli import _output
+    from homebody.cli import _output, _screen
     from homebody.simulate import stats
 
     with _output.progress() as progress:
@@ -66,12 +57,14 @@ def stats(
         rows = ([row[name] for name in result.columns] for row in result.rows)
         _output.print_csv(result.columns, ([*row[:-3], *_rounded(*row[-3:])] for row in rows))
     privacy, remark = result.privacy, _output.remark
-    remark(f"{result.devices:,} devices, in {result.seconds:.0f} s")
+    size = result.business_saw[0].report_bytes
+    remark(f"{result.devices:,} devices, reports of {size:,} bytes, in {result.seconds:.0f} s")
     remark(
         f"Budget spent: ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g} (ρ = {privacy.rho:.4g})"
     )
     remark("Protections")
-    _protections(result.protection)
+    for name, meaning in _screen.meanings(result.protection):
+        remark(f"  {name}: {meaning}")
     if result.bias:
         remark("Bias from bounding, not in the intervals. It is from the raw log, and not private.")
     for bias in result.bias:
@@ -89,12 +82,3 @@ def _rounded(value: float | None, low: float | None, high: float | None) -> list
     width = 1.0 if low is None or high is None else high - low
     digits = max(1, 3 - math.floor(math.log10(width))) if width > 0 else 6
     return [None if x is None else round(x, digits) + 0.0 for x in (value, low, high)]
-
-
-def _protections(protection: "Protection") -> None:
-    from homebody.cli import _output, _screen
-
-    for name in protection.__struct_fields__:
-        state = getattr(protection, name)
-        local = protection.seal == "local" and _LOCAL.get(state)
-        _output.remark(f"  {name}: {state}: {local or _screen._MEANING[state]}")

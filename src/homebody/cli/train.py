@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -16,6 +16,9 @@ def train(
     encoding: o.Encoding = "utf-8",
     epsilon: Annotated[float | None, Option(help="A budget in place of the app's own.")] = None,
     delta: o.Delta = 1e-6,
+    seal: Annotated[
+        Literal["enclave", "split"] | None, Option(help="A seal in place of the app's own.")
+    ] = None,
     raise_caps: Annotated[
         bool, Option("--raise-caps", help="Simulate owners who allow more than the default caps.")
     ] = False,
@@ -48,6 +51,7 @@ def train(
             encoding=encoding,
             epsilon=epsilon,
             delta=delta,
+            seal=seal,
             raise_caps=raise_caps,
             dropout=dropout,
             isolation=isolation,

@@ -26,7 +26,8 @@ from homebody.simulate.world import World
 _SETTINGS = {"uploads_a_minute": 1e9}  # the whole fleet has one address
 # Rounds that would be hours or days apart run back to back, within one day's quotas.
 _QUOTAS = {"daily_seconds": 1e6, "daily_download_mb": 1e6}
-_EXTRA_TURN = ("joined-enough", "too-close")  # a lot can give more turns than the task allows
+# A lot can give a device more turns than the task allows. The caps pay for all that it does allow.
+_EXTRA_TURN = ("joined-enough", "too-close", "over-budget")
 _TRIES = 5
 _POLL, _PATIENCE = 0.05, 60  # seconds
 
@@ -92,6 +93,7 @@ class NetworkWorld(World):
     def repeat(
         self, run: TaskRun, number: int, people: People, last: bool = True
     ) -> dict[str, Any]:
+        self._check_room(run, len(people))
         client, closed = self._client, list[str]()
         final = list(checker.check(run.graph).exits)[-1]
         while round_ := self._next_round(number, closed):

@@ -1,10 +1,10 @@
-"""The server, the enclave and two coordinators, as objects in this process."""
+"""The server, the enclave, and two coordinators that are the aggregators too, in this process."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from homebody.coordinator import Coordinator
+from homebody.coordinator import Aggregator, Coordinator
 from homebody.core import rounds
 from homebody.core.attestation import Attester
 from homebody.core.keys import derive
@@ -25,6 +25,15 @@ class _UnsafeSeededEnclave(Enclave):
         return self._seeded(request.round_id)
 
 
+class _UnsafeSeededAggregator(Aggregator):
+    def __init__(self, path: Path, secret: bytes, seeded: NoiseKeys) -> None:
+        super().__init__(path, secret)
+        self._seeded, self._name = seeded, path.stem
+
+    def _noise_key(self, round_id: bytes, batch: bytes) -> bytes:
+        return derive(self._seeded(round_id), self._name)  # the two noises are independent
+
+
 @contextmanager
 def in_process(
     folder: Path, secret: bytes, now: Callable[[], float], seeded: NoiseKeys | None
@@ -33,10 +42,13 @@ def in_process(
     platform = SimulatedPlatform(derive(secret, "platform"))
     enclave = _UnsafeSeededEnclave(platform, seeded) if seeded else Enclave(platform)
     with ExitStack() as stack:
-        keepers = []
+        keepers, adders = [], []
         for name in "coordinator-1", "coordinator-2":
-            keeper = Coordinator(folder / f"{name}.db", derive(secret, name), platform.policy())
-            keepers.append(stack.enter_context(closing(keeper)))
-        quorum = rounds.Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
-        server = Server(folder / "server.db", enclave, keepers, now, durable=False)
-        yield stack.enter_context(closing(server)), rounds.Trust(quorum, platform.policy())
+            own = folder / f"{name}.db", derive(secret, name)
+            keepers.append(stack.enter_context(closing(Coordinator(*own, platform.policy()))))
+            adder = _UnsafeSeededAggregator(*own, seeded) if seeded else Aggregator(*own)
+            adders.append(stack.enter_context(closing(adder)))
+        pair = keepers[0].party, keepers[1].party
+        trust = rounds.Trust(rounds.Quorum(pair, threshold=2), platform.policy(), aggregators=pair)
+        server = Server(folder / "server.db", enclave, keepers, now, False, aggregators=adders)
+        yield stack.enter_context(closing(server)), trust

@@ -10,13 +10,12 @@ from msgspec.structs import replace
 
 from homebody.apps import statistics
 from homebody.apps.statistics.query import Metric, Query, Term
-from homebody.core import budget, checker
+from homebody.core import budget, checker, reports
 from homebody.core.errors import InputError, Refused
 from homebody.core.graph import Graph
 from homebody.core.groups import Groups
 
 SEALS = ("enclave", "split", "local")
-NOT_RUNNABLE = frozenset({"split"})
 USEFUL = 0.1  # an error bar's greatest share of its metric's size
 MAX_DEVICES = 10**10
 
@@ -47,7 +46,7 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class SealPlan:
-    runnable: bool
+    report_bytes: int
     once: Accuracy
     repeated: Accuracy | None  # all runs share the budget
     repeated_at_full_accuracy: Cost | None  # each run takes the whole budget
@@ -74,7 +73,7 @@ def plan(query: Query, devices: int, seal: str | None = None) -> Plan:
     for each in (seal,) if seal else SEALS:
         try:
             plans[each] = _under(each, query, devices)
-        except InputError as error:
+        except (InputError, Refused) as error:
             if seal or each == "enclave":  # what an enclave can't carry, no seal can
                 raise
             impossible[each] = str(error)
@@ -83,32 +82,26 @@ def plan(query: Query, devices: int, seal: str | None = None) -> Plan:
 
 
 def _under(seal: str, query: Query, devices: int) -> SealPlan:
-    if seal == "split" and query.keys is None:
-        raise InputError("keys: the split seal can't discover keys. List them, or use an enclave.")
     single = replace(query, repeats=1)
-    runnable, once = seal not in NOT_RUNNABLE, _accuracy(seal, single, devices)
+    (exit_,) = checker.check(_graph(seal, single)).exits.values()
+    size, once = reports.size(exit_.layout, exit_.ring), _accuracy(seal, single, devices)
     if query.repeats == 1:
-        return SealPlan(runnable, once, None, None)
+        return SealPlan(size, once, None, None)
     unshared = replace(_graph(seal, single), repeats=query.repeats, joins=query.repeats)
-    return SealPlan(runnable, once, _accuracy(seal, query, devices), _cost(unshared, query))
+    return SealPlan(size, once, _accuracy(seal, query, devices), _cost(unshared, query))
 
 
 def _graph(seal: str, query: Query) -> Graph:
-    """A device pays the same under the split seal as under an enclave."""
-    like = "local" if seal == "local" else "enclave"
-    return statistics.graph(query, query.epsilon, query.delta, like).build()
+    return statistics.graph(query, query.epsilon, query.delta, seal).build()
 
 
 def _accuracy(seal: str, query: Query, devices: int) -> Accuracy:
     graph = _graph(seal, query)
     threshold = _threshold(graph)
-    # Two aggregators each add the full noise. That doubles the variance, as twice the runs would.
-    like = replace(query, repeats=2 * query.repeats) if seal == "split" else query
 
     @functools.cache
     def errors(population: int) -> dict[str, float]:
-        noisy = "local" if seal == "local" else "enclave"
-        return statistics.noise(like, query.epsilon, query.delta, noisy, population)
+        return statistics.noise(query, query.epsilon, query.delta, seal, population)
 
     def useful_from(metric: Metric) -> int | None:
         def is_enough(population: int) -> bool:

@@ -26,6 +26,7 @@ from homebody.simulate.training_rounds import Training
 from homebody.simulate.world import World
 
 Model = Literal["cooccurrence", "softmax"]
+_Prepared = tuple[Graph, bytes, dict[str, bytes], list[str]]  # task, code, content and warnings
 
 _APP, _TASK = "recommender", "learn"
 _DEMO_USERS, _DEMO_ITEMS = 12_000, 300
@@ -38,11 +39,14 @@ class _Options:
     delta: float = 1e-6
     model: Model = "cooccurrence"
     rounds: int | None = None
+    seal: training.Seal = "enclave"
     out: Path | None = None
 
     def __post_init__(self) -> None:
         if self.model not in ("cooccurrence", "softmax"):
             raise InputError(f"model must be cooccurrence or softmax, not {self.model!r}.")
+        if self.seal not in ("enclave", "split"):
+            raise InputError(f"seal must be enclave or split, not {self.seal!r}.")
         if self.rounds is not None and self.model != "softmax":
             raise InputError("The co-occurrence model sets its own rounds. Add --model softmax.")
         if self.rounds is not None and self.rounds < 1:
@@ -63,6 +67,7 @@ def simulate(
     rounds: int | None = None,
     epsilon: float = 1.0,
     delta: float = 1e-6,
+    seal: training.Seal = "enclave",
     isolation: Isolation = "pooled",
     network: bool = False,
     cluster: str | None = None,
@@ -79,7 +84,7 @@ def simulate(
     conditions = Conditions(
         isolation=isolation, network=network, cluster=cluster, seed=seed, progress=progress
     )
-    options = _Options(conditions, epsilon, delta, model, rounds, folder.writable(out))
+    options = _Options(conditions, epsilon, delta, model, rounds, seal, folder.writable(out))
     events = read_log(log, user=user, item=item, time=time, encoding=encoding)
     warnings, notes = list(events.warnings), []
     if test is None:
@@ -121,11 +126,15 @@ def _run(
     notes: list[str],
 ) -> Result:
     rho = budget.rho_for(options.epsilon, options.delta)
+    prepare = _softmax if options.model == "softmax" else _cooccurrence
+    task, code, content, advice = prepare(len(train), catalogue, options)
     with options.conditions.world(rho) as world:
+        _publish(world, task, code, content)
         if options.model == "softmax":
-            model, advice = _train_softmax(world, train, catalogue, options), list[str]()
+            model = Training(world, _TASK, {}, options.delta).finish(train)
         else:
-            model, advice = _train(world, train, catalogue, rho)
+            results, model = world.complete(_TASK, train)
+            advice = advice + results["warnings"]
         quality = evaluate(world, _APP, train, test, catalogue)
     if quality.private.at10 is None:
         advice.append("No test user has two distinct items, so quality could not be measured.")
@@ -150,23 +159,20 @@ def _run(
     return result
 
 
-def _train(world: World, users: Users, catalogue: list[str], rho: float) -> tuple[bytes, list[str]]:
-    """Returns the signed bundle with the model, and the recommender's warnings."""
+def _cooccurrence(devices: int, catalogue: list[str], options: _Options) -> _Prepared:
+    rho = budget.rho_for(options.epsilon, options.delta)
     try:
-        plan = training.plan(len(users), len(catalogue), rho)
+        plan = training.plan(devices, len(catalogue), rho, options.seal)
     except ValueError as error:
         raise InputError(str(error)) from None
     code = files("homebody.apps.recommender").joinpath("app.py").read_bytes()
-    _publish(world, graph(plan).build(), code, training.catalogue_content(catalogue))
-    results, model = world.complete(_TASK, users)
-    return model, plan.warnings + results["warnings"]
+    return graph(plan).build(), code, training.catalogue_content(catalogue), plan.warnings
 
 
-def _train_softmax(world: World, users: Users, catalogue: list[str], options: _Options) -> bytes:
-    task = softmax.graph(catalogue, len(users), options.epsilon, options.delta, options.rounds)
+def _softmax(devices: int, catalogue: list[str], it: _Options) -> _Prepared:
+    task = softmax.graph(catalogue, devices, it.epsilon, it.delta, it.rounds, it.seal)
     code = b"from homebody.apps.softmax import on_request\n"
-    _publish(world, task.build(), code, softmax.catalogue_content(catalogue))
-    return Training(world, _TASK, {}, options.delta).finish(users)
+    return task.build(), code, softmax.catalogue_content(catalogue), []
 
 
 def _publish(world: World, task: Graph, code: bytes, content: dict[str, bytes]) -> None:

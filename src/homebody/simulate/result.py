@@ -86,6 +86,7 @@ class Trained(Record, frozen=True):
     events: int
     rounds: int
     reports: int
+    report_bytes: int  # of the largest
     zero_reports: int
     seconds: float
     warnings: list[str]

@@ -29,10 +29,14 @@ class Tally(msgspec.Struct):
         self.first_failure = self.first_failure or visit.first_failure
         self.enforced &= visit.enforced
 
-    def warnings(self) -> list[str]:
+    def warnings(self, network: bool) -> list[str]:
         zeros = self.zero_reports
         failed = f"{zeros:,} devices sent zeros, as the app failed. First: {self.first_failure}"
-        return [failed] * bool(zeros)
+        both = (
+            f"In this simulation one {'account runs' if network else 'process plays'} both "
+            "aggregators, so the split seal protects nothing from it."
+        )
+        return [failed] * bool(zeros) + [both] * ("split" in self.seals)
 
     def protection(self, isolation: Isolation, seeded: bool) -> Protection:
         seals = self.seals or {"enclave"}

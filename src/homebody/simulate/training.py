@@ -12,6 +12,7 @@ from homebody.author.folder import read_app
 from homebody.core import budget
 from homebody.core.errors import InputError
 from homebody.core.formats import digest
+from homebody.core.graph import Seal
 from homebody.core.manifest import Manifest
 from homebody.enclave.platform import measure
 from homebody.simulate import folder, training_folder, training_plan
@@ -33,6 +34,7 @@ def train(
     encoding: str = "utf-8",
     epsilon: float | None = None,
     delta: float = 1e-6,
+    seal: Seal | None = None,
     raise_caps: bool = False,
     dropout: float = 0.0,
     isolation: Isolation = "pooled",
@@ -66,6 +68,8 @@ def train(
     manifest, files = read_app(app)
     task = training_plan.choose_task(manifest, task)
     graph = manifest.tasks[task]
+    if seal is not None:
+        graph = training_plan.with_seal(graph, seal)
     if epsilon is not None:
         graph = training_plan.with_budget(graph, epsilon, delta)
     if not raise_caps:
@@ -85,6 +89,7 @@ def train(
         "--task": task,
         "--epsilon": str(epsilon and float(epsilon)),
         "--delta": str(delta),
+        "--seal": str(seal),
         "--dropout": str(float(dropout)),
         "--isolation": isolation,
         "--network": str(network),
@@ -112,6 +117,7 @@ def train(
             events=len(people.items),
             rounds=last.round,
             reports=sum(version.reports for version in training.curve),
+            report_bytes=max(seen.report_bytes for seen in world.seen),
             zero_reports=world.zero_reports,
             seconds=round(clock.monotonic() - started, 2),
             warnings=warnings + world.warnings,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from homebody.core import budget, checker, noise
 from homebody.core.bounding import Layout
 from homebody.core.errors import InputError, Refused
-from homebody.core.graph import Graph, Noise, Sum
+from homebody.core.graph import Graph, Noise, Seal, Sum
 from homebody.core.manifest import Manifest
 from homebody.device.controls import Caps
 
@@ -29,6 +29,22 @@ def choose_task(manifest: Manifest, name: str | None) -> str:
         fault = "has several tasks" if name is None else f"has no task {name!r} to train"
         raise InputError(f"{manifest.name} {fault}. Choose with --task: {', '.join(tasks)}.")
     return name
+
+
+def with_seal(graph: Graph, seal: Seal) -> Graph:
+    """The graph with every sum under this seal. It costs a device the same."""
+    if seal not in ("enclave", "split"):
+        raise InputError(f"seal must be enclave or split, not {seal!r}.")
+    if not any(isinstance(step, Sum) for step in graph.steps):
+        raise InputError("This task has only local noise, and no sum to seal. Leave out --seal.")
+    steps = (
+        replace(it, seal=seal, cohort=None) if isinstance(it, Sum) and it.seal != seal else it
+        for it in graph.steps
+    )
+    try:
+        return checker.check(replace(graph, steps=tuple(steps))).graph
+    except Refused as refusal:
+        raise InputError(str(refusal)) from None
 
 
 def with_budget(graph: Graph, epsilon: float, delta: float) -> Graph:

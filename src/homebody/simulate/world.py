@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from homebody.core import bundle, checker, rounds, values
+from homebody.core import bundle, checker, reports, rounds, values
 from homebody.core.errors import MachineError
 from homebody.core.formats import digest
 from homebody.core.keys import Signer, derive
@@ -70,6 +70,7 @@ class World:
             self._sandbox = stack.enter_context(Sandbox(RUNTIME, "pooled", allow_unconfined=True))
             opened = nullcontext() if address is None else open_cluster(address)
             self._cluster = stack.enter_context(opened)
+            self._folder = folder
             self._start_parties(stack, folder)
             self._fleet = stack.enter_context(closing(self._start_fleet(folder)))
             self._stack = stack.pop_all()
@@ -88,7 +89,7 @@ class World:
 
     @property
     def warnings(self) -> list[str]:
-        return self._warnings + self._tally.warnings()
+        return self._warnings + self._tally.warnings(self.scheduled)
 
     def protection(self) -> Protection:
         return self._tally.protection(self._conditions.isolation, self._conditions.seed is not None)
@@ -156,6 +157,7 @@ class World:
     ) -> dict[str, Any]:
         """Run the graph once over `people`, and return what the business gets. After the `last`
         repeat their devices are deleted. The rounds open at `now`."""
+        self._check_room(run, len(people))
         final = list(checker.check(run.graph).exits)[-1:]
         with _showing_failures():
             while waiting := run.advance(number):
@@ -183,17 +185,29 @@ class World:
             self._newest if files == self._files else self.publish(self._app.head.manifest, files)
         )
 
+    def _check_room(self, run: TaskRun, devices: int) -> None:
+        exits = checker.check(run.graph).exits.values()
+        size = max((reports.size(each.layout, each.ring) for each in exits), default=0)
+        if size * devices > (free := shutil.disk_usage(self._folder).free):
+            raise MachineError(
+                f"{devices:,} reports of {size:,} bytes need {size * devices / 1e9:.3g} GB, and "
+                f"{self._folder.parent} has {free / 1e9:.3g} GB free. Use a larger disk, or fewer "
+                "users or cells."
+            )
+
     def _round(
         self, run: TaskRun, number: int, waiting: Waiting, people: People, last: bool
     ) -> values.Released:
         app, exit_ = self._app, waiting.exit
+        quorum, aggregators = self._trust.parties(exit_.seal)
         descriptor = run.describe(
             number,
             exit_.name,
             lambda previous: rounds.Descriptor(
                 *(app.business, app.name, run.task, run.graph, exit_.name, run.task, number),
                 *(1, self.now, self.now + _DAY, digest(waiting.public)),
-                quorum=None if exit_.seal == "local" else self._trust.quorum,
+                quorum=quorum,
+                aggregators=aggregators,
                 previous=previous,
             ),
         )
@@ -204,8 +218,7 @@ class World:
         released = self._server.released(round_id)
         tally.add_round(round_id, descriptor, released)
         self._pages["tally"] = msgspec.msgpack.encode(tally)
-        if self._lasting is not None:
-            shutil.rmtree(self._lasting.folder / RECEIPTS, ignore_errors=True)
+        shutil.rmtree(self._folder / RECEIPTS, ignore_errors=True)
         return released
 
     def _collect(self, round_id: bytes, size: int, people: People, last: bool) -> None:

@@ -32,6 +32,7 @@ def graph(
     constrain: Function | None = None,
     slots: int | None = None,
     noise: Literal["banded", "independent"] = "banded",
+    seal: Literal["enclave", "split"] = "enclave",
     metrics: Mapping[str, float] | None = None,
     max_loss: float = 10.0,
     metrics_share: float = 0.05,
@@ -82,6 +83,7 @@ def graph(
         clip=1.0,
         rho=rho_for(epsilon, delta) / per_device,
         band=min(rounds // per_device, _MAX_BAND) if noise == "banded" else 1,
+        seal=seal,
     )
     after = task.post_process(_server.update, given, before, offer, noised)
     task.release(task.post_process(_server.metrics, after, name="measure"), "metrics")

@@ -17,6 +17,8 @@ def graph(plan: training.Plan) -> Graph:
         chosen = [task.post_process(choose_items, settings, *releases)] if releases else []
         counts = task.on_device(step.function, events, *chosen, name=f"count-{step.function}")
         layout: dict[str, Any] = {"size": step.size, "slots": step.slots, "clip": step.clip}
+        if step.seal == "split":  # a known cohort halves a share's size
+            layout |= {"seal": "split", "cohort": plan.devices}
         releases.append(task.aggregate(counts, **layout, rho=step.rho, name=step.function))
     fitted = task.post_process(fit, settings, *releases)
     task.release(task.post_process(fit_warnings, fitted), "warnings")

@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,11 @@ from safetensors.numpy import save
 from homebody.apps.recommender._denoise import Array, denoise, discount_chance
 from homebody.apps.recommender.app import DIAGONAL, PAIRED_ITEMS, POPULAR_ITEMS
 
+Seal = Literal["enclave", "split"]
+
 _MAX_ITEMS = 2_000_000
-_MAX_HEAD = 1024  # The model is then 2 MB.
+# An enclave's head is held by the model's size, 2 MB. A share holds every pair, and is then 33 kB.
+_MAX_HEAD = {"enclave": 1024, "split": 128}
 # These three count devices per unit of noise, were the whole budget spent in one round.
 _PER_LOG_ITEMS = 60  # Below this, finding the popular items takes the whole budget.
 _PER_ITEM_IN_ONE_ROUND = 5
@@ -38,10 +42,12 @@ class Step:
     slots: int | None
     clip: float
     rho: float
+    seal: Seal
 
     @property
     def sigma(self) -> float:
-        return self.clip / math.sqrt(2 * self.rho)
+        """Of all the noise. Under the split seal, each of two aggregators adds what ρ needs."""
+        return self.clip * math.sqrt((2 if self.seal == "split" else 1) / (2 * self.rho))
 
 
 @dataclass(frozen=True)
@@ -63,15 +69,15 @@ class Model:
     warnings: list[str]
 
 
-def plan(devices: int, items: int, rho: float) -> Plan:
-    """Fix every round from the population, the catalogue's size and the budget."""
+def plan(devices: int, items: int, rho: float, seal: Seal = "enclave") -> Plan:
+    """Fix every round from the population, the catalogue's size, the budget and the seal."""
     if devices < 1:
         raise ValueError(f"The recommender needs at least 1 device, not {devices}.")
     if not 1 <= items <= _MAX_ITEMS:
         raise ValueError(f"The catalogue must have 1 to {_MAX_ITEMS:,} items, not {items:,}.")
     if not 0 < rho < math.inf:
         raise ValueError(f"rho must be a positive number, not {rho}.")
-    everything = _popularity_step(items, rho)
+    everything = _popularity_step(items, rho, seal)
     strength = devices / everything.sigma
     if items <= 2:  # A history leaves at most one item to rank.
         return Plan([everything], [], devices, items, head=0)
@@ -81,12 +87,12 @@ def plan(devices: int, items: int, rho: float) -> Plan:
         # Pairs barely help at the threshold, and clearly do at three times as many.
         warning = _too_few("ranks by popularity alone", devices, 3 * needed)
         return Plan([everything], [warning], devices, items, head=0)
-    if items <= min(_MAX_HEAD, strength / _PER_ITEM_IN_ONE_ROUND):
-        return Plan([_pairs_step(items, rho)], [], devices, items, head=items)
-    head = min(_MAX_HEAD, int(strength / _PER_HEAD_ITEM))
+    if items <= min(_MAX_HEAD[seal], strength / _PER_ITEM_IN_ONE_ROUND):
+        return Plan([_pairs_step(items, rho, seal)], [], devices, items, head=items)
+    head = min(_MAX_HEAD[seal], int(strength / _PER_HEAD_ITEM))
     # This is at least half of rho, so the subtraction below is exact and the two sum to rho.
     for_pairs = rho * min(1 - least / strength / 2, 0.9)
-    rounds = [_popularity_step(items, rho - for_pairs), _pairs_step(head, for_pairs)]
+    rounds = [_popularity_step(items, rho - for_pairs, seal), _pairs_step(head, for_pairs, seal)]
     return Plan(rounds, [], devices, items, head)
 
 
@@ -127,14 +133,13 @@ def fit(plan: Plan, releases: Sequence[Array]) -> Model:
     return Model(_content(order, prior, weights), _warnings(plan.devices, gram))
 
 
-def _popularity_step(items: int, rho: float) -> Step:
-    return Step("popularity", items, min(items, POPULAR_ITEMS), 1.0, rho)
+def _popularity_step(items: int, rho: float, seal: Seal) -> Step:
+    return Step("popularity", items, min(items, POPULAR_ITEMS), 1.0, rho, seal)
 
 
-def _pairs_step(head: int, rho: float) -> Step:
-    return Step(
-        "pairs", math.comb(head + 1, 2), math.comb(min(head, PAIRED_ITEMS) + 1, 2), 1.0, rho
-    )
+def _pairs_step(head: int, rho: float, seal: Seal) -> Step:
+    slots = math.comb(min(head, PAIRED_ITEMS) + 1, 2)
+    return Step("pairs", math.comb(head + 1, 2), slots, 1.0, rho, seal)
 
 
 def _check(rounds: Sequence[Step], releases: Sequence[Array]) -> None:

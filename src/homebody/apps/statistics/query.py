@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import Meta
@@ -14,7 +14,7 @@ from homebody.apps.statistics import sql
 from homebody.sdk import InputError
 
 Key = tuple[str, ...]
-Seal = Literal["enclave", "local"]
+Seal = Literal["enclave", "split", "local"]
 
 _Count = Annotated[int, Meta(ge=1, le=10**6)]
 _Scalar = str | int | float | bool
@@ -123,11 +123,10 @@ def read_query(table: Mapping[str, Any], columns: Sequence[str] | None = None) -
 
 
 def check_seal(seal: str) -> Seal:
-    if seal not in ("enclave", "local"):
-        raise InputError(
-            f"seal: {seal!r} is not allowed. {sql.suggest(seal, ('enclave', 'local'))}"
-        )
-    return "local" if seal == "local" else "enclave"
+    seals: tuple[Seal, ...] = get_args(Seal)
+    if seal not in seals:
+        raise InputError(f"seal: {seal!r} is not allowed. {sql.suggest(seal, seals)}")
+    return seal
 
 
 def key_text(value: object) -> str:

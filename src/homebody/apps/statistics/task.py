@@ -45,6 +45,7 @@ def graph(query: Query, epsilon: float, delta: float, seal: str = "enclave") -> 
             rho=_rho(query),
             keys=len(query.keys) if query.keys else None,
             delta=0.0 if query.keys else delta / 2 / query.repeats,
+            seal=query.seal,
         )
     task.release(task.post_process(estimate, settings, noised), "rows")
     return task
@@ -99,6 +100,7 @@ def noise(
     else:
         blocks = layout.blocks.values()
         whole = query.max_groups * sum(b.weight for b in blocks) / (2 * _rho(query))
+        whole *= 2 if query.seal == "split" else 1  # each aggregator adds the full noise
         noisy = Noisy(
             cells, layout.spread([whole * b.clip**2 / b.weight for b in blocks]), 0 * cells
         )
@@ -131,6 +133,11 @@ def _with_budget(query: Query, epsilon: float, delta: float, seal: str) -> Query
     if seal == "local" and query.keys is None:
         raise InputError(
             "keys: local noise can't discover keys, as each device picks from a public list. "
+            "List the keys, or use the seal enclave."
+        )
+    if seal == "split" and query.keys is None:
+        raise InputError(
+            "keys: the split seal can't discover keys, as a share holds a cell for every key. "
             "List the keys, or use the seal enclave."
         )
     return msgspec.structs.replace(
