@@ -9,6 +9,8 @@ import adder
 import pytest
 
 from homebody import InputError
+from homebody.core import bundle
+from homebody.enclave import Enclave
 from homebody.server.cluster import open_cluster
 from homebody.simulate import simulate, stats, train
 
@@ -28,14 +30,23 @@ def clicks(tmp_path):
     return path
 
 
+def model(out):
+    return bundle.read_files(*bundle.unpack((out / "app.bundle").read_bytes()))["content/model"]
+
+
 def timeless(result):
     return result.to_dict() | {"seconds": 0, "inputs": {}}
 
 
-def test_a_seeded_recommender_is_the_same_on_a_cluster(client, clicks):
-    options = {"epsilon": 40, "seed": 1}
-    spread = simulate(clicks, cluster=client.scheduler.address, **options)
-    assert timeless(spread) == timeless(simulate(clicks, **options))
+@pytest.mark.parametrize("seal", ["enclave", "split"])
+def test_a_seeded_recommender_is_the_same_on_a_cluster(client, clicks, seal, monkeypatch):
+    options = {"epsilon": 60, "seed": 1, "seal": seal}
+    alone = simulate(clicks, out=clicks.parent / "alone", **options)
+    monkeypatch.setattr(Enclave, "release", lambda *_: pytest.fail("No leaf summed the batch."))
+    address = client.scheduler.address
+    spread = simulate(clicks, cluster=address, out=clicks.parent / "spread", **options)
+    assert model(clicks.parent / "spread") == model(clicks.parent / "alone")
+    assert timeless(spread) == timeless(alone)
     assert (spread.reports, spread.protection.sandbox) == (45 * spread.rounds, "enforced")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from homebody.coordinator import Aggregator, Coordinator
 from homebody.core import rounds
@@ -10,6 +11,10 @@ from homebody.core.attestation import Attester
 from homebody.core.keys import derive
 from homebody.enclave import Enclave, SimulatedPlatform
 from homebody.server import Server
+from homebody.server.leaves import Leaves
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 NoiseKeys = Callable[[bytes], bytes]  # by round id
 
@@ -36,7 +41,11 @@ class _UnsafeSeededAggregator(Aggregator):
 
 @contextmanager
 def in_process(
-    folder: Path, secret: bytes, now: Callable[[], float], seeded: NoiseKeys | None
+    folder: Path,
+    secret: bytes,
+    now: Callable[[], float],
+    seeded: NoiseKeys | None,
+    cluster: "Client | None",
 ) -> Iterator[tuple[Server, rounds.Trust]]:
     """Every party's key comes from `secret`, so that a world can be opened again."""
     platform = SimulatedPlatform(derive(secret, "platform"))
@@ -51,4 +60,6 @@ def in_process(
         pair = keepers[0].party, keepers[1].party
         trust = rounds.Trust(rounds.Quorum(pair, threshold=2), platform.policy(), aggregators=pair)
         server = Server(folder / "server.db", enclave, keepers, now, False, aggregators=adders)
+        if cluster is not None:
+            server.leaves = Leaves.unsafe_simulated(cluster, derive(secret, "platform"))
         yield stack.enter_context(closing(server)), trust

@@ -103,7 +103,7 @@ class World:
             return derive(self.seed, "noise", b"%d" % len(self._tally.seen))
 
         seeded = None if self._conditions.seed is None else noise_key
-        started = parties.in_process(folder, self._keys, lambda: self.now, seeded)
+        started = parties.in_process(folder, self._keys, lambda: self.now, seeded, self._cluster)
         self._server, self._trust = stack.enter_context(started)
 
     def _start_fleet(self, folder: Path) -> Fleet:
