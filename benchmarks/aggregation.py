@@ -7,6 +7,7 @@ One run's 100 counts give an RMSE only to within 7%. No row is over a bound, so 
 and it is measured again on 10,000 counts, to within 1%: the peers run with that many declared keys
 over 1,000 users, and Homebody's enclave code draws its noise 100 times on the exact sums.
 The peers' times include calibrating their noise, which takes PLD seconds for any number of users.
+Homebody's include decryption. The time target is for one process, which is what the peers get.
 
 Run: python benchmarks/aggregation.py [--users N] [--skip-simulation]
 """
@@ -36,6 +37,8 @@ from homebody.enclave import Enclave, SimulatedPlatform, sums
 from homebody.sdk import Released
 from homebody.sdk._steps import contribution
 from homebody.server import Server
+from homebody.server.cluster import open_cluster
+from homebody.server.leaves import Leaves
 
 EPSILON, DELTA = 1.0, 1e-6
 KEYS, GROUPS, ROWS, TOP = 100, 5, 2, 5.0
@@ -118,20 +121,25 @@ def score_peer(run, rows):
     return Score(rmse(run(few, SAMPLES), few), rmse(counts, rows), seconds)
 
 
-def start_server(stack, folder):
-    platform = SimulatedPlatform(os.urandom(32))
+def start_server(stack, folder, workers):
+    platform, leaves = SimulatedPlatform(secret := os.urandom(32)), None
+    if workers:
+        client = stack.enter_context(open_cluster("local", workers))
+        client.run(__import__, Leaves.__module__)  # a running cluster has done its imports
+        leaves = Leaves.unsafe_simulated(client, secret)
     keepers = [
         stack.enter_context(closing(Coordinator(folder / name, os.urandom(32), platform.policy())))
         for name in ("coordinator-1.db", "coordinator-2.db")
     ]
     quorum = rounds.Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
-    server = Server(folder / "server.db", Enclave(platform), keepers)
+    server = Server(folder / "server.db", Enclave(platform), keepers, leaves=leaves)
     return stack.enter_context(closing(server)), rounds.Trust(quorum, platform.policy())
 
 
-def score_homebody(rows, folder):
+def score_homebody(rows, folder, workers=0):
     """Reports are bounded and sealed by the devices' code. The clock runs from the round's close
     until the estimates exist, on a server that flushes its writes."""
+    (folder := folder / f"workers-{workers}").mkdir()
     query = statistics.read_query(tomllib.loads(QUERY))
     graph = statistics.graph(query, EPSILON, DELTA, "enclave").build()
     (exit_,) = checker.check(graph).exits.values()
@@ -140,7 +148,7 @@ def score_homebody(rows, folder):
         mine = statistics.rows_to_contribution(query, [(f"k{k}", value) for _, k, value in own])
         bounded.append(reports.bound(exit_.layout, contribution(mine)))
     with ExitStack() as stack:
-        server, trust = start_server(stack, folder)
+        server, trust = start_server(stack, folder, workers)
         business, now = os.urandom(32), int(time.time())
         descriptor = rounds.Descriptor(
             *(business, "bench", "stats", graph, exit_.name, "stats", 0),
@@ -203,11 +211,16 @@ def main():
     best, fastest = min(scores), min(score.seconds for score in scores)
     show("OpenDP, Polars", score_peer(run_opendp, rows))
     with tempfile.TemporaryDirectory(prefix="homebody-") as folder:
-        ours = show("Homebody, with decryption", score_homebody(rows, Path(folder)))
+        ours = show("Homebody, one process", score_homebody(rows, Path(folder)))
+        spread = show("Homebody, two Dask workers", score_homebody(rows, Path(folder), 2))
         error, seconds = ours.rmse / best.rmse, ours.seconds / best.seconds
         print(f"Count RMSE is over {SAMPLES:,} counts. Homebody's redraws noise on the exact sums.")
         print(f"Against PipelineDP's most accurate setting: RMSE {error:.2f}x, time {seconds:.2f}x")
         print(f"Against its fastest setting: time {ours.seconds / fastest:.2f}x")
+        print(
+            f"The same on two workers: time {spread.seconds / best.seconds:.2f}x"
+            f" and {spread.seconds / fastest:.2f}x"
+        )
         if not options.skip_simulation:
             whole = simulate(rows, Path(folder))
             print(f"The whole simulation: {whole.seconds:.0f} s, {whole.peak_mb:,.0f} MB")

@@ -49,7 +49,7 @@ STEPS = (
     Noise("noised", "sum", 100_000),
     Output("result", "noised", "business"),
 )
-SECRETS = [os.urandom(32) for _ in range(3)]  # the platform's, and two coordinators'
+PLATFORM, *COORDINATORS = (bytes([n]) * 32 for n in range(3))  # secrets that guard nothing
 
 
 class Run(NamedTuple):
@@ -61,11 +61,11 @@ class Run(NamedTuple):
 
 @contextmanager
 def parties(folder, durable=True):
-    platform = SimulatedPlatform(SECRETS[0])
+    platform = SimulatedPlatform(PLATFORM)
     with ExitStack() as stack:
         keepers = [
             stack.enter_context(closing(Coordinator(folder / f"{n}.db", secret, platform.policy())))
-            for n, secret in enumerate(SECRETS[1:])
+            for n, secret in enumerate(COORDINATORS)
         ]
         quorum = rounds.Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
         server = Server(folder / "server.db", Enclave(platform), keepers, durable=durable)
@@ -109,7 +109,7 @@ def memory_samples():
     samples, done = [], threading.Event()
 
     def watch():
-        while not done.wait(0.5):
+        while not done.wait(1):
             samples.append(tree_mb(psutil.Process()))
 
     (watcher := threading.Thread(target=watch)).start()
@@ -131,7 +131,7 @@ def aggregate(filled, round_id, count, workers):
         if workers:
             client = stack.enter_context(open_cluster("local", workers))
             client.run(__import__, Leaves.__module__)  # a running cluster has done its imports
-            server.leaves = Leaves.unsafe_simulated(client, SECRETS[0])
+            server.leaves = Leaves.unsafe_simulated(client, PLATFORM)
         with memory_samples() as samples:
             wall, cpu = time.perf_counter(), time.process_time()
             release = server.finish(round_id)
@@ -167,7 +167,9 @@ def main():
         with tempfile.TemporaryDirectory(prefix="homebody-") as folder:
             round_id = fill(filled := Path(folder, "filled"), count)
             for workers in 0, 1, 2:
-                runs[count, workers] = run = aggregate(filled, round_id, count, workers)
+                with processes(1) as fresh:  # whose memory owes nothing to the set-up
+                    run = fresh.submit(aggregate, filled, round_id, count, workers).result()
+                runs[count, workers] = run
                 figures = f"{run.micros:>8.1f} {run.server_micros:>14.1f} {run.peak_mb:>8.0f}"
                 print(f"{count:>10,} {workers or 'none':>8} {figures}", flush=True)
                 if run.release != runs[count, 0].release:

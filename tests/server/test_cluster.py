@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import numpy as np
 import psutil
@@ -110,6 +111,21 @@ def test_a_killed_workers_shards_go_to_another_leaf(spread, client, monkeypatch,
     round_ = spread.start(sigma=FAINT)
     assert both_ways(spread, round_, made_up(round_)).reports == 42
     assert len(set(asked)) > len({shard for shard, _ in asked}) == 9
+
+
+def test_a_restarted_leafs_shards_get_new_tickets(spread, client, monkeypatch):
+    real, leaves = spread.enclave.ticket, []
+
+    def ticket(*arguments):
+        if not leaves:
+            client.run(lambda: sys.modules[Leaves.__module__]._leaf.cache_clear())
+        leaves.append(arguments[-1])
+        return real(*arguments)
+
+    monkeypatch.setattr(spread.enclave, "ticket", ticket)
+    round_ = spread.start(sigma=FAINT)
+    assert both_ways(spread, round_, made_up(round_)).reports == 42
+    assert len(leaves) > 9 and leaves[-1] != leaves[0]
 
 
 def test_leaves_on_another_platform_get_no_ticket_and_the_round_can_still_finish(spread, client):

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 5
 _ADDRESS = r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>\d{1,5})"
 _LOCAL = {
-    # Both sample the running task many times a second, for a dashboard that isn't there.
+    # These take samples many times a second, for a dashboard that isn't there.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
     "distributed.worker.daemon": False,  # a task may start processes of its own
 }
 

@@ -83,7 +83,7 @@ class Inbox:
         return (self._by_digest if order == "id" else self._by_arrival)(round_id, size)
 
     def delete(self, round_id: bytes) -> None:
-        self._sql.run("delete from reports where round = ?", round_id)
+        self._sql.run_bulk("delete from reports where round = ?", round_id)
         self._blobs.delete(round_id.hex())
 
     def _by_arrival(self, round_id: bytes, size: int) -> Iterator[bytes]:

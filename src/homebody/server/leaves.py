@@ -30,6 +30,7 @@ Recipe = tuple[Callable[..., parties.Leaf], tuple[object, ...]]
 
 _AHEAD = 2  # shards for each worker, so that it never waits for the next
 _ATTEMPTS = 8
+_POLL = 2
 _PATIENCE = 30  # seconds without any worker
 
 
@@ -113,9 +114,7 @@ class _Run:
         ticket, there = self._ticket(job.shard, leaf), [job.worker]
         with suppress(OSError, KeyError):  # the worker is gone
             data = self._client.scatter(job.reports, there, hash=False, timeout=1)
-            # Held to a dead worker, the task would wait for good. On another, it is refused.
-            options = {"workers": there, "allow_other_workers": True, "pure": False}
-            job.future = self._client.submit(_sum, recipe, ticket, data, **options)
+            job.future = self._client.submit(_sum, recipe, ticket, data, workers=there, pure=False)
 
     def _oldest(self) -> bytes:
         job = self._jobs[0]
@@ -123,7 +122,7 @@ class _Run:
             if isinstance(outcome := self._outcome(job), bytes):
                 self._jobs.popleft()
                 return outcome
-            if isinstance(outcome, Refused) and outcome.reason != "wrong-leaf":
+            if isinstance(outcome, Refused) and outcome.reason != "wrong-leaf":  # it restarted
                 raise outcome
             self._greet()
             self._send(job)
@@ -134,9 +133,11 @@ class _Run:
 
         while job.future is not None:
             try:
-                return job.future.result(_PATIENCE)
-            except TimeoutError:
+                return job.future.result(_POLL)
+            except TimeoutError:  # a task would wait for good for a worker that has retired
                 self._await_worker()
+                if job.worker not in self._client.nthreads():
+                    break
             except (CancelledError, KilledWorker, OSError):
                 break
         return "Its worker was lost."

@@ -15,6 +15,7 @@ from homebody.server import schema
 PATIENCE = 30  # seconds that a writer waits for its turn
 
 _MOST_PARAMETERS = 10_000  # in one statement, which both engines limit
+_BULK_CACHE_KIB = 2**17
 
 
 class Sql:
@@ -38,6 +39,15 @@ class Sql:
         """The first column of the first row, or None."""
         rows = self.run(query, *parameters)
         return rows[0][0] if rows else None
+
+    def run_bulk(self, query: str, *parameters: object) -> None:
+        """For a change to very many rows. With its usual cache of 2 MB, SQLite would write each
+        page of an index out many times. It takes only as much of the larger one as it needs."""
+        with self._connection() as connection, ExitStack() as after:
+            if isinstance(connection, sqlite3.Connection):
+                after.callback(self.run, f"pragma cache_size = {self.value('pragma cache_size')}")
+                self.run(f"pragma cache_size = -{_BULK_CACHE_KIB}")
+            self.run(query, *parameters)
 
     def insert_new(self, table: str, rows: Sequence[Sequence[object]]) -> int:
         """Insert the rows whose keys are new, and return their number. Many go in one statement,
