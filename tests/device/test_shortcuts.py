@@ -66,13 +66,14 @@ def test_the_registry_shows_each_change_at_once(connect, durable):
 def test_an_item_is_not_seen_once_expired_or_purged(connect, purger):
     db, later = connect(), NOW + TERMS.ttl("events")
     early = store.Store(db, TERMS, NOW)
-    assert early.seen("app", ["a"]) == []
+    assert early.unseen("app", ["a"]) == {"a"}
     early.append("app", [ROW])
-    assert early.seen("app", ["b", "a"]) == ["a"]
-    assert early.seen("other", ["a"]) == []
-    assert store.Store(db, TERMS, later).seen("app", ["a"]) == []
+    assert early.unseen("app", ["b", "a"]) == {"b"}
+    assert early.unseen("other", ["a"]) == {"a"}
+    assert store.Store(db, TERMS, later).unseen("app", ["a"]) == {"a"}
+    assert early.unseen("app", ["a"]) == set()
     store.Store(db if purger == "same" else connect(), TERMS, later).purge()
-    assert early.seen("app", ["a"]) == []
+    assert early.unseen("app", ["a"]) == {"a"}
 
 
 def test_commits_are_flushed_again_after_an_unflushed_one_fails(connect):

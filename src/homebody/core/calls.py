@@ -87,7 +87,7 @@ class Page(Record, frozen=True):
 
 
 class AskSeen(_Ask, frozen=True):
-    """Which of these items are in the event log?"""
+    """Which of these items are in the event log? The answer lists those that are not."""
 
     items: Annotated[list[Text], Meta(max_length=PAGE)]
 

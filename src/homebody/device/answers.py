@@ -110,7 +110,8 @@ class Answers:
             case calls.AskLog(log, limit, before, other):
                 return self._log(log, limit, before, other or name)
             case calls.AskSeen(items):
-                return self.store.seen(name, items) if self._may_read_events(name) else []
+                allowed = self._may_read_events(name)
+                return sorted(self.store.unseen(name, items)) if allowed else items
             case calls.AskFacts():
                 self._take_turn(when_writing="fact")
                 return dict(self._facts())

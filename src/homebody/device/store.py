@@ -6,6 +6,7 @@ overwrites such records.
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any, Literal
 
 from homebody.core import calls
@@ -76,22 +77,24 @@ class Store:
         query = "select count(*) from log where stream = ? and written > ?"
         return int(self.db.value(query, stream, self._oldest_event))
 
-    def seen(self, stream: str, items: Sequence[str]) -> list[str]:
+    def unseen(self, stream: str, items: Sequence[str]) -> set[str]:
         """A ranker asks about the same thousands each time, so those found are remembered."""
-        oldest = self._oldest_event
         with self.db.remembering() as known:
-            written: dict[str, float] = known.setdefault(stream, {})
-            if unsure := [item for item in items if written.get(item, oldest) <= oldest]:
+            found, earliest = known.get(stream) or (set(), FOREVER)
+            if earliest <= self._oldest_event or len(found) > _MOST_REMEMBERED:
+                found, earliest = set(), FOREVER
+            unseen = set(filterfalse(found.__contains__, items))
+            if unseen:
                 rows = self.db.run(
-                    "select value, (select max(written) from log indexed by by_item "
-                    "where stream = ? and item = value) from json_each(?)",
-                    *(stream, json.dumps(unsure)),
+                    "select value, (select max(written) from log indexed by by_item where "
+                    "stream = ? and item = value and written > ?) from json_each(?)",
+                    *(stream, self._oldest_event, json.dumps(list(unseen))),
                 )
-                written.update(row for row in rows if row[1] is not None and row[1] > oldest)
-            found = [item for item in items if written.get(item, oldest) > oldest]
-            if len(written) > _MOST_REMEMBERED:
-                written.clear()
-        return found
+                written = {item: at for item, at in rows if at is not None}
+                found.update(written)
+                unseen.difference_update(written)
+                known[stream] = found, min([earliest, *written.values()])
+        return unseen
 
     def latest(self, stream: str, item: str, joined: bool = False) -> Row | None:
         """The newest row about `item`; with `joined`, the newest that names a request."""
@@ -161,8 +164,8 @@ class Store:
         oldest = self._oldest_event
         with self.db.remembering() as known:
             self._expire("delete from log where written <= ? returning written", oldest)
-            for stream, written in known.items():
-                known[stream] = {item: at for item, at in written.items() if at > oldest}
+            if any(earliest <= oldest for _, earliest in known.values()):
+                known.clear()
         self._expire(
             "delete from records where expires <= ?1 or origin = 'inferred' and written <= ?1 - ?2 "
             "or origin in ('store', 'hidden', 'health') and written <= ?1 - ?3 returning expires",

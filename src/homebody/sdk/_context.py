@@ -118,9 +118,10 @@ class Context:
 
     def seen(self, items: Sequence[str]) -> set[str]:
         """Those of `items` that occur anywhere in the event log."""
-        found: set[str] = set()
+        found = set(items)
         for start in range(0, len(items), calls.PAGE):
-            found.update(self._line.ask(calls.AskSeen(list(items[start : start + calls.PAGE]))))
+            question = calls.AskSeen(list(items[start : start + calls.PAGE]))
+            found.difference_update(self._line.ask(question))
         return found
 
     def requests(self, limit: int | None = None) -> list[Request]:

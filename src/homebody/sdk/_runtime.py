@@ -1,6 +1,7 @@
 """Loads an app inside the sandbox and turns the device's calls into its callbacks."""
 
 import functools
+import gc
 import linecache
 import random
 import sys
@@ -27,6 +28,7 @@ def load(files: Mapping[str, memoryview]) -> Callable[[bytes, Ask], bytes]:
             _content.loaded[name.removeprefix("content/")] = data
     sys.meta_path.insert(0, _Bundle(files))
     app = __import__("app")
+    gc.freeze()  # or a collection during a call would walk through all that the app has loaded
     _rehearse()
     return functools.partial(_handle, app)
 
@@ -56,8 +58,8 @@ def _rehearse() -> None:
     touches, and this has it do so while nobody is waiting."""
     call = calls.Call("on_request", 0, 0.0)
     page = calls.Page([(1, "item", "view", 0.0, b"{}", "")] * 200, 0)
-    answers = (calls.ANSWER + msgspec.msgpack.encode(each) for each in (page, ["item"]))
-    app = SimpleNamespace(on_request=lambda ctx, _: [ctx.events(), ctx.seen(["item"])])
+    answers = (calls.ANSWER + msgspec.msgpack.encode(each) for each in (page, ["other"]))
+    app = SimpleNamespace(on_request=lambda ctx, _: [ctx.events(), ctx.seen(["other"])])
     _handle(app, msgspec.msgpack.encode(call), lambda _: next(answers))
 
 

@@ -6,7 +6,7 @@ Content: "catalogue" is a JSON list of item names. "model", present after traini
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from typing import Any
 
 import msgspec
@@ -69,15 +69,16 @@ def on_request(ctx: Context, params: Mapping[str, Any]) -> list[str]:
     k, ignore = _options(params)
     events = ctx.events(limit=_RECENT_EVENTS)
     recent = {event.item for event in events} - ignore
-    candidates = (name for name in _ranking(recent) if name not in recent)
+    candidates = filterfalse(recent.__contains__, _ranking(recent))
     if len(events) < _RECENT_EVENTS:
         return list(islice(candidates, k))
     # Older events may hold any candidate. Growing batches keep the round trips few.
     found: list[str] = []
-    size = 2 * k
+    size = 8 * k
     while len(found) < k and (batch := list(islice(candidates, size))):
-        seen = ctx.seen(batch) - ignore
-        found += [name for name in batch if name not in seen]
+        seen = ctx.seen(batch)
+        seen -= ignore
+        found += filterfalse(seen.__contains__, batch)
         size = min(4 * size, 1024)
     return found[:k]
 
