@@ -92,7 +92,7 @@ class Output(_Step, frozen=True):
 Step = Constant | Read | Code | Sum | Noise | LocalNoise | Previous | Output
 
 
-class Graph(Record, frozen=True, omit_defaults=True):
+class Graph(Record, frozen=True, omit_defaults=True, cache_hash=True):
     steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=256)]
     purpose: Literal["train", "measure"] = "measure"
     # The device waits this long whatever its steps do, so their running time stays secret.

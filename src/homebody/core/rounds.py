@@ -83,7 +83,7 @@ class Trust(Record, frozen=True):
         return quorum, aggregators
 
 
-class Descriptor(Message, frozen=True):
+class Descriptor(Message, frozen=True, dict=True):
     """Everything about a round that a report depends on. Its hash is the round's id.
 
     A round is one noise step of a task's graph, which fixes the layout, B and σ.
@@ -129,7 +129,7 @@ class Descriptor(Message, frozen=True):
         if (self.previous is not None) != (len(exit_.band) > 1 and self.number > 0):
             raise InputError("A round names the previous one if, and only if, it has a chain.")
 
-    @property
+    @functools.cached_property
     def exit(self) -> checker.Exit:
         return checker.check(self.graph).exits[self.step]
 

@@ -1,5 +1,6 @@
 """The owner's settings. They survive erasing, and every flow reads them afresh."""
 
+import functools
 from typing import Annotated, Literal
 
 from msgspec import Meta, convert, field, structs
@@ -47,7 +48,12 @@ class Caps(Record, frozen=True):
     delta: Annotated[float, Meta(ge=0, le=1)] = budget.to_rho(budget.Caps().delta)
 
     def in_units(self) -> budget.Caps:
-        return budget.Caps(*map(budget.to_units, (self.instance, self.business, self.delta)))
+        return _in_units(self)
+
+
+@functools.lru_cache(maxsize=16)
+def _in_units(caps: Caps) -> budget.Caps:
+    return budget.Caps(*map(budget.to_units, (caps.instance, caps.business, caps.delta)))
 
 
 class Choices(Record, frozen=True):

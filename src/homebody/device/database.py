@@ -19,10 +19,7 @@ from homebody.core.errors import MachineError
 VERSION = 1
 _PAGE = 2048
 _DURABLE = "pragma journal_mode = wal; pragma synchronous = full;"
-_SIMULATED = (
-    "pragma synchronous = off; pragma journal_mode = {journal}; pragma locking_mode = exclusive;"
-    "begin immediate;"
-)
+_SIMULATED = "pragma synchronous = off; pragma journal_mode = {journal}; begin immediate;"
 
 
 class Database:
@@ -55,8 +52,9 @@ class Database:
     def _prepare(self, key: bytes, schema: Sequence[str], durable: bool) -> None:
         self._script(
             f"pragma key = \"x'{key.hex()}'\"; pragma cipher_log_level = none;"
-            f"pragma cipher_page_size = {_PAGE};"
+            f"pragma cipher_page_size = {_PAGE}; pragma cipher_hmac_algorithm = HMAC_SHA256;"
             "pragma secure_delete = on; pragma temp_store = memory;"
+            + ("" if durable else "pragma locking_mode = exclusive;")
         )
         version = self.value("pragma user_version")
         if version > VERSION:

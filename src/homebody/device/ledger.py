@@ -59,7 +59,8 @@ class Ledger:
 
     def pay(self, charge: Charge, caps: budget.Caps, daily_seconds: float, now: float) -> bool:
         """False if the round was paid for before."""
-        cost, delta = charge.exit.cost, budget.to_units(charge.exit.delta)
+        cost = charge.exit.cost
+        delta = budget.to_units(charge.exit.delta) if charge.exit.delta else 0
         with self._db.transaction():
             if self.has_paid(charge.round):
                 return False

@@ -41,11 +41,12 @@ class Registry:
         return app
 
     def install(self, app: bundle.App) -> None:
-        query = "delete from registry where kind in ('app', 'removed') and name = ? returning value"
         with self._db.transaction():
-            self._db.known.clear()
-            for (signed,) in self._db.run(query, app.name):
+            removed = self.get("removed", app.name)
+            for signed in filter(None, (self.get("app", app.name), removed)):
                 _check_update(bundle.verify_head(signed), app)
+            if removed:
+                self.delete("removed", app.name)
             self.set("app", app.name, app.signed)
 
     def remove(self, name: str) -> None:
@@ -112,6 +113,7 @@ class Registry:
         if not self._db.known:
             rows = self._db.run("select kind, name, value from registry")
             self._db.known.update(((kind, name), value) for kind, name, value in rows)
+            self._db.known["read", ""] = True  # even if there are no rows yet
         return self._db.known
 
 
