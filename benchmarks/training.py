@@ -178,9 +178,9 @@ def profile(cohort, _):
     """Returning devices, visited in this process. The profiler slows Python more than C."""
     profiler = cProfile.Profile()
 
-    def visit(self, people, errand, bundle, now, last, _):
-        trip = fleet._Trip(self._setting, errand, bundle, now, False, 0)
-        yield profiler.runcall(trip.make, list(people)) if last else trip.make(list(people))
+    def visit(self, people, errand, bundles, now, last, _):
+        arguments = fleet.Trip(self._setting, errand, bundles, now, False, 0), list(people)
+        yield profiler.runcall(fleet._make, *arguments) if last else fleet._make(*arguments)
 
     with mock.patch.object(fleet.Fleet, "visit", visit):
         homebody(histories(cohort), 2)

@@ -14,7 +14,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
@@ -34,6 +35,7 @@ Isolation = Literal["pooled", "strict"]
 RECEIPTS = "receipts"
 
 _CHUNK = 200
+_TOGETHER = 16  # devices that a worker has open at once
 _WORKER = os.urandom(8).hex()  # unlike a process id, never that of a killed worker
 _CHUNK_BYTES = 2**22
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -168,39 +170,58 @@ class Trip(Generic[T]):
 
     def make(self, people: Sequence[Person], sandbox: Sandbox, shelf: Shelf) -> Visit[T]:
         visit = Visit[T]()
-        for person in people:
-            seeds = _seeds(self.setting.seed, self.number, person.number)
-            clock = SkippingClock(self.now)
-            machine = Machine(
-                *(sandbox, shelf, clock, False),
-                app_seed=lambda seeds=seeds: int.from_bytes(next(seeds)[:4]),  # type: ignore[misc]
-                on_zero_report=visit.note_failure,
-                noise_key=seeds.__next__,
-                lasting=self.setting.lasting,
-            )
-            visit.results.append(self._call_on(person, machine))
+        common = Machine(
+            *(sandbox, shelf),
+            durable=False,
+            on_zero_report=visit.note_failure,
+            lasting=self.setting.lasting,
+        )
+        for start in range(0, len(people), _TOGETHER):
+            visit.results += self._call_on(people[start : start + _TOGETHER], common)
         visit.enforced = sandbox.enforced
         return visit
 
-    def _call_on(self, person: Person, machine: Machine) -> T:
-        home = final = self.setting.home(person.number)
-        key = digest(self.setting.secret + b"%d" % person.number)
-        new = not home.exists()
-        if new:  # it gets its name once it is whole, and never if this visit is its last
-            home = home.with_name(f"passing-{_WORKER}")
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with Device(Home(home, key, machine)) as device:
-            if new:
-                if self.setting.terms:
-                    device.owner.set(**self.setting.terms)
-                device.record(device.install(self.bundles[0]), person.events)
-            result = self.errand(device, person)
+    def _call_on(self, people: Sequence[Person], common: Machine) -> list[T]:
+        """All the devices take each step in turn, while the CPU has its code at hand."""
+        homes = [self.setting.home(person.number) for person in people]
+        # A new device gets its name once it is whole, and never if this visit is its last.
+        new = {n: _passing(home, n) for n, home in enumerate(homes) if not home.exists()}
+        folders = [new.get(n, home) for n, home in enumerate(homes)]
+        with ExitStack() as stack:
+            devices = [
+                stack.enter_context(self._open(folder, person, common))
+                for folder, person in zip(folders, people, strict=True)
+            ]
+            for n in new if self.setting.terms else ():
+                devices[n].owner.set(**self.setting.terms)
+            for n, app in [(n, devices[n].install(self.bundles[0])) for n in new]:
+                devices[n].record(app, people[n].events)
+            for device in devices:
+                device._home.tidy()  # opens its stores, and is then not due again in this visit
+            results = list(map(self.errand, devices, people))
         if self.last:
-            for path in home.iterdir():
+            for path in [path for folder in folders for path in folder.iterdir()]:
                 path.unlink()
-        elif new:
-            home.rename(final)
-        return result
+        else:
+            for n, folder in new.items():
+                folder.rename(homes[n])
+        return results
+
+    def _open(self, folder: Path, person: Person, common: Machine) -> Device:
+        seeds = _seeds(self.setting.seed, self.number, person.number)
+        machine = replace(
+            common,
+            clock=SkippingClock(self.now),
+            app_seed=lambda: int.from_bytes(next(seeds)[:4]),
+            noise_key=seeds.__next__,
+        )
+        return Device(Home(folder, digest(self.setting.secret + b"%d" % person.number), machine))
+
+
+def _passing(home: Path, place: int) -> Path:
+    folder = home.with_name(f"passing-{_WORKER}-{place}")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
 
 
 def _make(trip: Trip[T], people: Sequence[Person]) -> Visit[T]:
