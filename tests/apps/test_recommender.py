@@ -25,6 +25,9 @@ class Device:
     def events(self, limit):
         return [Event(item=item, time=0, kind="view") for item in self.history[-limit:]]
 
+    def recent(self, limit):
+        return [event.item for event in self.events(limit)]
+
     def seen(self, items):
         self.questions += 1
         return set(items) & set(self.history)

@@ -286,7 +286,8 @@ def test_no_raw_question_reads_or_changes_another_apps_data(world, same_business
         ("-", log | {"app": APP, "log": "requests"}),
         ("-", {"type": "AskContent", "app": APP, "name": "a"}),
         ("+", log),
-        ("+", {"type": "AskSeen", "items": [MARKER]}),
+        ("+", {"type": "AskRecent", "limit": 9}),
+        ("error", {"type": "AskRecent", "limit": -1}),
         ("+", {"type": "AskGet", "key": "k"}),
         ("+", {"type": "AskGet", "key": "' or 1 or '"}),
         ("+", {"type": "AskPut", "key": "k", "value": "1", "ttl": None}),
@@ -301,6 +302,8 @@ def test_no_raw_question_reads_or_changes_another_apps_data(world, same_business
             result = device.request("spy", question)
             assert (result.error.kind if result.error else result.value[0]) == expected
             assert MARKER not in repr(result.value)
+        unseen = device.request("spy", {"type": "AskSeen", "items": [MARKER]}).value
+        assert unseen == ["+", repr([MARKER])]
     assert phone.held()["store"]["k"]["value"] == MARKER
 
 

@@ -14,7 +14,7 @@ from homebody.core.errors import InputError, MachineError
 PROBES = {
     "read the store": ["ctx.store.get('k')", "ctx.store.keys()"],
     "write the store": ["ctx.store.put('k', 1)", "ctx.store.delete('k')"],
-    "read the log": ["ctx.events()", "ctx.seen(['a'])", "ctx.requests()"],
+    "read the log": ["ctx.events()", "ctx.recent(1)", "ctx.seen(['a'])", "ctx.requests()"],
     "read user data": ["ctx.facts()", "ctx.signals()", "ctx.partner_content('news', 'a')"],
     "infer": ["ctx.infer({'taste': 1})"],
 }

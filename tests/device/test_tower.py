@@ -17,6 +17,7 @@ def on_request(ctx, params):
         "facts": ctx.facts(),
         "signals": ctx.signals(),
         "events": [event.item for event in ctx.events()],
+        "recent": ctx.recent(9),
         "seen": sorted(ctx.seen(["tea"])),
         "requests": len(ctx.requests()),
         "keys": ctx.store.keys(),
@@ -39,6 +40,13 @@ def rows(device):
     stores = map(device._home.store, device._home.registry.all("key"))
     query = "select item from log union all select name from records where origin != 'usage'"
     return [row for store in stores for row in store.db.run(query)]
+
+
+@pytest.mark.parametrize("limit", [0, 2, 5000])
+def test_recent_items_are_those_of_the_newest_events(world, limit):
+    code = "def on_request(ctx, limit):\n    return ctx.recent(limit)"
+    phone = world.phone("a", "b", "a", "c", app=world.app(code=code))
+    assert phone.request(params=limit) == {0: [], 2: ["a", "c"], 5000: [*"abac"]}[limit]
 
 
 def test_a_declared_fact_beats_an_earlier_and_a_later_inference(phone):
@@ -76,7 +84,7 @@ def test_ttls_hold_on_every_read_and_expired_data_is_removed(phone, monkeypatch)
     with phone.open() as device:
         device.owner.declare({"city": "Leeds"}, ttl_days=2)
         device.request(APP, {"infer": {"mood": "sad"}, "put": ["note"], "ttl": 9 * DAY})
-        held = ("facts", "events", "seen", "requests", "keys", "got")
+        held = ("facts", "events", "recent", "seen", "requests", "keys", "got")
         phone.clock.time += 2 * DAY - 1
         assert all(map(device.request(APP).value.get, held))
         phone.clock.time += 2 * DAY

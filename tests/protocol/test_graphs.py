@@ -82,6 +82,7 @@ def test_a_window_ends_when_the_round_opens(world):
         ({"sources": ("events",)}, "ctx.events(app='other')", "reads no partners"),
         ({"sources": ("facts",)}, "pass", "reads no events"),
         ({"window_days": 1.0}, "ctx.seen(['a'])", "only a window"),
+        ({"window_days": 1.0}, "ctx.recent(1)", "only a window"),
     ],
 )
 def test_a_step_reads_only_its_inputs(world, settings, call, denial):

@@ -121,9 +121,9 @@ def on_request(ctx: Context, params: Mapping[str, Any]) -> list[str]:
         raise ValueError("k must be a whole number, 0 or more.")
     if not isinstance(ignore, list | tuple) or not all(isinstance(name, str) for name in ignore):
         raise ValueError("ignore must be a list of item names.")
-    events = ctx.events(limit=_RECENT_EVENTS)
-    recent = {event.item for event in events}.difference(ignore)
-    seen = recent if len(events) < _RECENT_EVENTS else ctx.seen(_NAMES).difference(ignore)
+    items = ctx.recent(_RECENT_EVENTS)
+    recent = set(items).difference(ignore)
+    seen = recent if len(items) < _RECENT_EVENTS else ctx.seen(_NAMES).difference(ignore)
     return [name for name in _ranking(recent) if name not in seen][:k]
 
 

@@ -92,6 +92,12 @@ class AskSeen(_Ask, frozen=True):
     items: Annotated[list[Text], Meta(max_length=PAGE)]
 
 
+class AskRecent(_Ask, frozen=True):
+    """The items of the newest `limit` events, newest first."""
+
+    limit: Annotated[int, Meta(ge=0, le=PAGE)]
+
+
 class AskFacts(_Ask, frozen=True):
     """The cleared facts by name, each as JSON and an origin."""
 
@@ -143,6 +149,7 @@ class AskPublic(_Ask, frozen=True):
 Question = (
     AskLog
     | AskSeen
+    | AskRecent
     | AskFacts
     | AskSignals
     | AskHealth

@@ -5,6 +5,7 @@ the owner's policy withholds looks empty; what the app never had a right to is d
 permitted way. Writes wait here, and count only if the callback succeeds.
 """
 
+import functools
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ MAX_FACT = 2**14
 _NEEDS: dict[type, tuple[calls.Use, Source]] = {
     calls.AskLog: ("read the log", "events"),
     calls.AskSeen: ("read the log", "events"),
+    calls.AskRecent: ("read the log", "events"),
     calls.AskFacts: ("read user data", "facts"),
     calls.AskSignals: ("read user data", "signals"),
     calls.AskContent: ("read user data", "partners"),
@@ -46,9 +48,14 @@ class _Denied(Exception):
 def parse(codec: Any, data: bytes, kind: Any = Any) -> Any:
     """Decode bytes from business code."""
     try:
-        return codec.decode(data, type=kind)
+        return _decoder(codec, kind).decode(data)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise AppFailure("error", f"The app sent a value that is not allowed: {error}") from None
+
+
+@functools.cache
+def _decoder(codec: Any, kind: Any) -> Any:
+    return codec.Decoder(kind)
 
 
 class Answers:
@@ -101,7 +108,7 @@ class Answers:
             source = "partners"
         if work and source not in work.reads.values():
             raise _Denied(f'This step reads no {source}. Give it the input graph.read("{source}").')
-        if self._window and isinstance(question, calls.AskSeen):
+        if self._window and isinstance(question, calls.AskSeen | calls.AskRecent):
             raise _Denied("This task sees only a window of events. Use ctx.events().")
 
     def _answer(self, question: calls.Question) -> object:
@@ -112,6 +119,8 @@ class Answers:
             case calls.AskSeen(items):
                 allowed = self._may_read_events(name)
                 return sorted(self.store.unseen(name, items)) if allowed else items
+            case calls.AskRecent(limit):
+                return self.store.recent(name, limit) if self._may_read_events(name) else []
             case calls.AskFacts():
                 self._take_turn(when_writing="fact")
                 return dict(self._facts())

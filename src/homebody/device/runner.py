@@ -114,7 +114,7 @@ def _call(
     filtered = "on_download" in app.head.manifest.callbacks and cleared.stage != "on_download"
     if filtered and cleared.allows(f"read store {app.name}"):
         hidden = store.get("hidden", app.name, "content")
-    names = msgspec.json.decode(hidden or b"[]", type=tuple[str, ...])
+    names = tuple(msgspec.json.decode(hidden or b"[]"))
     call = calls.Call(cleared.stage, home.machine.app_seed(), home.now(), argument, names)
     if cleared.graph and (work := cleared.work):
         params = tuple(name for name, source in work.reads.items() if source == "params")

@@ -20,6 +20,7 @@ from homebody.sandbox import AppFailure
 
 MAX_EVENT = 2**14
 MAX_PARAMS = 2**20
+_EVENTS = msgspec.msgpack.Decoder(list[Event])
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ def _clean(home: Home, app: App, html: str) -> str:
 
 def _rows(events: Iterable[Event], now: float) -> list[Row]:
     try:
-        checked = msgspec.msgpack.decode(msgspec.msgpack.encode(list(events)), type=list[Event])
+        checked = _EVENTS.decode(msgspec.msgpack.encode(list(events)))
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(
             f"No event was recorded: {error}. Pass Event(item, kind, time, data) with text, "

@@ -77,6 +77,10 @@ class Store:
         query = "select count(*) from log where stream = ? and written > ?"
         return int(self.db.value(query, stream, self._oldest_event))
 
+    def recent(self, stream: str, limit: int) -> list[str]:
+        query = "select item from log where stream = ? and written > ? order by seq desc limit ?"
+        return [item for (item,) in self.db.run(query, stream, self._oldest_event, limit)]
+
     def unseen(self, stream: str, items: Sequence[str]) -> set[str]:
         """A ranker asks about the same thousands each time, so those found are remembered."""
         with self.db.remembering() as known:

@@ -116,6 +116,10 @@ class Context:
         """The newest `limit` events of this app or a partner's, or all of them, oldest first."""
         return self._line.log("events", limit, app)
 
+    def recent(self, limit: int) -> list[str]:
+        """Only the items of the newest `limit` events, oldest first. `limit` is 5,000 at most."""
+        return list(reversed(self._line.ask(calls.AskRecent(limit))))
+
     def seen(self, items: Sequence[str]) -> set[str]:
         """Those of `items` that occur anywhere in the event log."""
         found = set(items)

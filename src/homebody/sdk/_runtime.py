@@ -58,8 +58,8 @@ def _rehearse() -> None:
     touches, and this has it do so while nobody is waiting."""
     call = calls.Call("on_request", 0, 0.0)
     page = calls.Page([(1, "item", "view", 0.0, b"{}", "")] * 200, 0)
-    answers = (calls.ANSWER + msgspec.msgpack.encode(each) for each in (page, ["other"]))
-    app = SimpleNamespace(on_request=lambda ctx, _: [ctx.events(), ctx.seen(["other"])])
+    answers = (calls.ANSWER + msgspec.msgpack.encode(each) for each in (page, ["item"], ["item"]))
+    app = SimpleNamespace(on_request=lambda ctx, _: [ctx.events(), ctx.seen(ctx.recent(1))])
     _handle(app, msgspec.msgpack.encode(call), lambda _: next(answers))
 
 

@@ -67,10 +67,10 @@ def pairs(ctx: Context, counted: bytes = b"") -> Sparse:
 def on_request(ctx: Context, params: Mapping[str, Any]) -> list[str]:
     """The best `k` items that the user has not seen, as if those in `ignore` never occurred."""
     k, ignore = _options(params)
-    events = ctx.events(limit=_RECENT_EVENTS)
-    recent = {event.item for event in events} - ignore
+    items = ctx.recent(_RECENT_EVENTS)
+    recent = set(items) - ignore
     candidates = filterfalse(recent.__contains__, _ranking(recent))
-    if len(events) < _RECENT_EVENTS:
+    if len(items) < _RECENT_EVENTS:
         return list(islice(candidates, k))
     # Older events may hold any candidate. Growing batches keep the round trips few.
     found: list[str] = []
