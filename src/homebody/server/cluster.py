@@ -23,6 +23,7 @@ _LOCAL = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "5s",
+    "distributed.comm.timeouts.connect": "10s",  # how long a call to a dead worker hangs
     "distributed.worker.daemon": False,  # a task may start processes of its own
 }
 
