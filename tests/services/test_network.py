@@ -43,11 +43,14 @@ def test_the_fleet_trains_the_recommender_over_http(log):
     assert result["protection"]["noise"] == "secret"
 
 
-def test_a_query_over_http_matches_one_in_process_and_stops_its_services(log):
-    near, far = (stats(QUERY, log, epsilon=1000, network=each) for each in (False, True))
+@pytest.mark.parametrize("seal", ["enclave", "split"])
+def test_a_query_over_http_matches_one_in_process_and_stops_its_services(log, seal):
+    near, far = (stats(QUERY, log, epsilon=1000, seal=seal, network=it) for it in (False, True))
     assert [round(row["value"]) for row in far.rows] == [48, 48, 32, 32]
-    for same in "columns", "privacy", "protection", "business_saw", "warnings":
+    for same in "columns", "privacy", "protection", "business_saw":
         assert getattr(far, same) == getattr(near, same)
+    assert far.protection.seal == seal
+    assert far.warnings == [it.replace("process plays", "account runs") for it in near.warnings]
     assert not [
         each
         for each in psutil.Process().children()
@@ -79,10 +82,13 @@ def test_a_recurring_query_over_http_reads_each_window_and_no_more(tmp_path):
     assert any("back to back" in warning for warning in far.warnings)
 
 
-def test_training_over_http_takes_turns_by_lot_and_nobody_joins_too_often(tmp_path):
+@pytest.mark.parametrize("seal", ["enclave", "split"])
+def test_training_over_http_takes_turns_by_lot_and_nobody_joins_too_often(tmp_path, seal):
     """Of 7 rounds, the first lot's turn comes three times, and the task allows two."""
     app, out = adder.write_app(tmp_path, rounds=7), tmp_path / "run"
-    result = train(app, adder.write_log(tmp_path), raise_caps=True, network=True, out=out)
+    log = adder.write_log(tmp_path)
+    result = train(app, log, seal=seal, raise_caps=True, network=True, out=out)
+    assert result.protection.seal == seal
     assert (adder.totals(out, result)[[2, -1]].round().T == [1, 2]).all()
     assert (result.rounds, result.reports, result.curve[-1].reports) == (7, 2 * adder.USERS, 0)
     assert result.privacy.rho == pytest.approx(2 * adder.FAINT, rel=1e-3)
