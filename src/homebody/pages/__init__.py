@@ -1,0 +1,33 @@
+"""The look that all of Homebody's pages share.
+
+Guarantees: every value is escaped, and a page runs no script and loads nothing.
+"""
+
+import functools
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+# For a page that is served, add frame-ancestors and form-action: a <meta> can't carry the first.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
+
+
+def render(package: str, template: str, /, **values: object) -> str:
+    """Fill a template from the package's `templates` folder. It may extend `base.html`."""
+    return _environment(package).get_template(template).render(values)
+
+
+@functools.cache
+def _environment(package: str) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (package, __name__)]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    style = Markup((files(__name__) / "style.css").read_text("utf-8"))
+    environment.globals.update(style=style, policy=POLICY)
+    environment.filters["thousands"] = "{:,}".format
+    return environment
