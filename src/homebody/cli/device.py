@@ -102,6 +102,7 @@ def erase(
 ) -> None:
     """Destroy what one business holds, or all of your data. Budgets and settings stay."""
     from homebody.cli import device_words as words
+    from homebody.device.words import AFTER_ERASING
 
     if everything == (business is not None):
         raise InputError("Say what to erase: either --business APP or --all.")
@@ -117,7 +118,7 @@ def erase(
                 print("Nothing was erased. Answer y, or pass --yes.", file=sys.stderr)
                 raise typer.Exit(1)
         owner.erase(business)
-    words.say([f"Erased {what}.", "Apps, settings, spent budgets and the audit trail stay."])
+    words.say([f"Erased {what}.", AFTER_ERASING])
 
 
 @app.command()
@@ -153,6 +154,24 @@ def audit(
             words.print_json({"verified": size, "head": head, **listed})
         else:
             words.say([*words.trail(entries), *words.verdict(size, head)])
+
+
+@app.command()
+def pair(
+    home: Home,
+    revoke: Annotated[bool, Option("--revoke", help="First unpair every browser.")] = False,
+    key: Key = None,
+) -> None:
+    """Print a new link that opens the privacy centre. It works once."""
+    from homebody.device.device import open_home
+    from homebody.device.pairing import Pairing
+
+    with closing(open_home(_existing(home), key)) as opened:
+        pairing = Pairing(opened)
+        if revoke:
+            pairing.revoke()
+            print("Every browser is unpaired.", file=sys.stderr)
+        print(pairing.link())
 
 
 @app.command()

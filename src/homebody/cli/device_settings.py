@@ -4,17 +4,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from homebody.core.errors import InputError
 from homebody.device.changes import Changes, read_trust, source_at
+from homebody.device.words import read_fact
 
 _GROUPS = {"consent": "consent", "ttl": "ttl_days", "cap": "caps", "quota": "quotas"}
 _NAMES = (
     "fact.NAME, consent.NAME, ttl.NAME, cap.NAME, quota.NAME, policy.NAME, child, server, "
     "token, trust"
 )
-_JSON = re.compile(r'[\[{"].*|true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?', re.DOTALL)
 
 
 def parse(pairs: list[str], unset: list[str], days: float | None, one_business: bool) -> Changes:
@@ -26,7 +24,7 @@ def parse(pairs: list[str], unset: list[str], days: float | None, one_business: 
                 fields["terms"].setdefault(_GROUPS[group], {})[name] = text and read(full, text)
                 continue
             case ["fact", name]:
-                fields["facts"][name] = text and _fact(full, text)
+                fields["facts"][name] = text and read_fact(full, text)
             case ["policy", name]:
                 fields["policies"][name] = text and _rules(Path(text))
             case ["child"]:
@@ -76,15 +74,6 @@ def _number(name: str, text: str) -> float:
         return float(text)
     except ValueError:
         raise InputError(f"{name} can't be {text!r}. Use a number, such as 30 or 0.5.") from None
-
-
-def _fact(name: str, text: str) -> Any:
-    try:
-        return msgspec.json.decode(text) if _JSON.fullmatch(text) else text
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(
-            f"""{name} is not valid JSON ({error}). Quote it like '["sport", "film"]'."""
-        ) from None
 
 
 def _rules(path: Path) -> str:

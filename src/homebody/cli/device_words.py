@@ -1,32 +1,11 @@
 """What the owner's commands print, in plain words."""
 
 import json
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-Data = dict[str, Any]
-
-_CONSENTS = {
-    "personalize": "tailor what you see",
-    "train": "train models",
-    "measure": "gather statistics",
-    "share": "share with its partners",
-    "sensitive": "use sensitive data",
-}
-_STAGES = {
-    "on_request": "answer a request",
-    "on_render": "draw a result",
-    "on_event": "handle an event",
-    "on_download": "filter a download",
-}
-_BUDGET = (
-    "Reports from this device are added to other people's and blurred with random noise.",
-    "The budget limits how much they can reveal about you: the less is spent, the less.",
-    "At the cap, this device sends no more. Erasing data gives no budget back.",
-    "Experts compare ε (epsilon, at δ = 1e-6). At 0, nothing was revealed.",
-)
+from homebody.device import words
+from homebody.device.words import Data, count, spent, when
 
 
 def say(lines: Iterable[str]) -> None:
@@ -68,17 +47,20 @@ def app(it: Data) -> Iterator[str]:
         )
         yield f'    {verb} {read["what"]}{rule}. Its reason: "{read["why"]}"'
     for name, purpose in it["tasks"].items():
-        yield f"    Asks to send blurred reports for {name}, to {_CONSENTS[purpose]}"
+        yield f"    Asks to send blurred reports for {name}, to {words.CONSENTS[purpose]}"
     counts = (("events", "event"), ("requests", "request"), ("store", "saved value"))
-    yield f"    Holds {', '.join(_count(it[key], noun) for key, noun in counts)}"
+    yield f"    Holds {', '.join(count(it[key], noun) for key, noun in counts)}"
 
 
 def budget(businesses: list[Data]) -> Iterator[str]:
     for each in businesses:
         yield f"Business {each['business'][:12]} ({', '.join(each['apps'])})"
-        yield f"  In the last 365 days: {_spent(each)}"
-        yield from (f"  Model {n}, for life: {_spent(it)}" for n, it in each["instances"].items())
-    yield from ("", *_BUDGET) if businesses else ["No app was ever installed, so nothing is spent."]
+        yield f"  In the last 365 days: {spent(each)}"
+        yield from (f"  Model {n}, for life: {spent(it)}" for n, it in each["instances"].items())
+    if businesses:
+        yield from ("", *words.BUDGET, words.EPSILON)
+    else:
+        yield "No app was ever installed, so nothing is spent."
 
 
 def trail(entries: Iterable[Data]) -> Iterator[str]:
@@ -89,21 +71,21 @@ def trail(entries: Iterable[Data]) -> Iterator[str]:
         who = f"Business {each['business'][:12]}" if each["business"] else "This device"
         tally, name = counts[who], each["app"]
         if each["action"] == "run":
-            tally[f"{name} was asked to {_STAGES.get(each['detail'], each['detail'])}"] += 1
+            tally[f"{name} was asked to {words.STAGES.get(each['detail'], each['detail'])}"] += 1
         elif each["action"] != "record":
-            lines[who].append(f"{_when(each['time'])}  {_happening(each)}")
+            lines[who].append(f"{when(each['time'])}  {words.happening(each)}")
         for it in each["decisions"]:
             verb, rule = ("was", "") if it["allowed"] else ("was not", f" (rule {it['rule']})")
             tally[f"{name} {verb} allowed to {it['act']}{rule}"] += 1
     for who, tally in counts.items():
         yield who
         yield from (f"  {line}" for line in lines[who])
-        yield from (f"  {what}: {_count(times, 'time')}" for what, times in sorted(tally.items()))
+        yield from (f"  {what}: {count(times, 'time')}" for what, times in sorted(tally.items()))
         yield ""
 
 
 def verdict(size: int, head: str) -> Iterator[str]:
-    yield f"The audit trail verifies. Entries: {size:,}."
+    yield words.verified(size)
     if head:
         yield "Keep this signed head elsewhere. `audit --verify --since HEAD` then shows a rewrite."
         yield head
@@ -111,30 +93,17 @@ def verdict(size: int, head: str) -> Iterator[str]:
 
 def synced(outcome: Data) -> Iterator[str]:
     yield f"Updated: {', '.join(outcome['updated']) or 'nothing'}."
-    yield f"Sent {_count(outcome['uploads'], 'report')}."
+    yield f"Sent {count(outcome['uploads'], 'report')}."
     yield from (f"Refused: {each['message']}" for each in outcome["refused"])
     if outcome["postponed"]:
         yield f"Postponed: {outcome['postponed']}"
 
 
-def _happening(it: Data) -> str:
-    name, detail, size = it["app"], it["detail"], _count(it["bytes"], "byte")
-    rules = sorted({each["rule"] for each in it["decisions"] if not each["allowed"]})
-    cause = f"by the rule {', '.join(rules)}" if detail == "policy" else detail
-    return {
-        "download": f"Downloaded {name}, {detail} ({size})",
-        "pay": f"Charged {it['rho']:g} of the budget for {name}'s task {detail}",
-        "upload": f"Sent an encrypted report for {name} ({size}), which cost {it['rho']:g}",
-        "refuse": f"Refused {name or 'a bundle'}: {cause}",
-        "set": f"You changed: {detail}",
-        "erase": "You erased its data" if it["business"] else "You erased your facts and signals",
-        "remove": f"Removed {name}",
-    }[it["action"]]
-
-
 def _terms(terms: Data) -> Iterator[str]:
     for label, given in ("May", True), ("May not", False):
-        names = [f"{w} ({n})" for n, w in _CONSENTS.items() if (n in terms["consent"]) == given]
+        names = [
+            f"{w} ({n})" for n, w in words.CONSENTS.items() if (n in terms["consent"]) == given
+        ]
         if names:
             yield f"  {label}: {', '.join(names)}"
     yield f"  Days that data is kept: {_pairs(terms['ttl_days'])}"
@@ -144,21 +113,9 @@ def _terms(terms: Data) -> Iterator[str]:
 
 def _facts(facts: Data, indent: str) -> Iterator[str]:
     for name, fact in facts.items():
-        until = f" (until {_when(fact['expires'])})" if fact["expires"] else ""
+        until = f" (until {when(fact['expires'])})" if fact["expires"] else ""
         yield f"{indent}{name} = {json.dumps(fact['value'], ensure_ascii=False)}{until}"
-
-
-def _spent(it: Data) -> str:
-    return f"spent {it['rho']:g} of {it['cap']:g}, {it['left']:g} left (ε = {it['epsilon']:.3g})"
 
 
 def _pairs(values: Data) -> str:
     return ", ".join(f"{n} {f'{v:g}' if isinstance(v, float) else v}" for n, v in values.items())
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

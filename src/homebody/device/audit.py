@@ -6,9 +6,11 @@ Whoever has the device's key can rewrite it all. Only an earlier head, kept else
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal
+
+import msgspec
 
 from homebody.core import merkle
 from homebody.core.errors import Refused
@@ -65,6 +67,25 @@ class Audit:
     def entries(self) -> Iterator[Entry]:
         return (decode(data, Entry) for data in self._stored())
 
+    def latest(
+        self, actions: Sequence[Action], business: bytes, before: int, limit: int
+    ) -> dict[int, Entry]:
+        """Entries of these actions by their places, newest first. b"" is any business.
+
+        Routine entries can number millions, so the first call indexes the others. The index is
+        on the signed bytes themselves: a column beside them could disagree with the trail.
+        """
+        marks = (_field("action", each).hex() for each in actions)
+        chosen = " or ".join(f"instr(entry, x'{mark}')" for mark in marks)
+        index = "_".join(("audit", *actions))
+        self._db.run(f"create index if not exists {index} on audit (seq) where {chosen}")
+        rows = self._db.run(
+            f"select seq, entry from audit indexed by {index} where ({chosen}) and seq < ? "
+            "and (? or instr(entry, ?)) order by seq desc limit ?",
+            *(before, not business, _field("business", business), limit),
+        )
+        return {seq: decode(data, Entry) for seq, data in rows}
+
     def head(self) -> bytes | None:
         """The signed head. Keep a copy elsewhere to detect a rewrite later."""
         with self._db.transaction():
@@ -106,6 +127,11 @@ class Audit:
         while rows := self._db.run(query, last):
             yield from (data if isinstance(data, bytes) else b"" for _, data in rows)
             last = rows[-1][0]
+
+
+def _field(name: str, value: object) -> bytes:
+    """As it appears in a stored entry. No text can hold these bytes, as they are not UTF-8."""
+    return msgspec.msgpack.encode(name) + msgspec.msgpack.encode(value)
 
 
 def _broken(cause: str) -> Refused:

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from homebody.core import budget
+from homebody.core import budget, calls
 from homebody.core.bundle import App
 from homebody.core.manifest import Signal
 from homebody.device import audit, clearance, signals
@@ -14,6 +14,9 @@ from homebody.device.controls import Terms
 from homebody.device.home import OWNER, Home
 from homebody.device.store import FOREVER, Origin, Store, requests_of
 
+MOST_COUNTED = calls.PAGE
+
+_SAMPLE = 10
 _MAX_DEPTH = 100
 _NESTED = (list, ValuesView)
 
@@ -28,8 +31,7 @@ def businesses(home: Home) -> dict[bytes, list[App]]:
 
 def describe(home: Home, whole: bool) -> dict[str, Any]:
     home.tidy(force=True)
-    controls, own = home.registry.controls(), home.store(OWNER)
-    sensed = {name: signals.coarsen(name, home.machine.sense(name)) for name in get_args(Signal)}
+    controls = home.registry.controls()
     return {
         "format": "homebody/export/1",
         "child": controls.child,
@@ -37,9 +39,50 @@ def describe(home: Home, whole: bool) -> dict[str, Any]:
         "trust": msgspec.to_builtins(controls.trust),
         "policies": controls.policies,
         "everyone": _terms(controls.terms(OWNER)),
-        "declared": _records(own, "declared"),
-        "signals": sensed | {n: each["value"] for n, each in _records(own, "collected").items()},
+        **own(home),
         "businesses": [_business(home, *each, whole) for each in businesses(home).items()],
+    }
+
+
+def own(home: Home) -> dict[str, Any]:
+    store = home.store(OWNER)
+    sensed = {name: signals.coarsen(name, home.machine.sense(name)) for name in get_args(Signal)}
+    given = {name: each["value"] for name, each in _records(store, "collected").items()}
+    return {"declared": _records(store, "declared"), "signals": sensed | given}
+
+
+def permissions(home: Home) -> dict[str, Any]:
+    """What each business may do. It opens no store, so it works when one is damaged."""
+    controls = home.registry.controls()
+    return {
+        "child": controls.child,
+        "everyone": _terms(controls.terms(OWNER)),
+        "businesses": [
+            {
+                "business": business.hex(),
+                **_terms(controls.terms(business)),
+                "apps": [_asks(home, app) for app in apps],
+            }
+            for business, apps in businesses(home).items()
+        ],
+    }
+
+
+def glance(home: Home, business: bytes) -> dict[str, Any]:
+    """A business's inferences and a sample of the rest, in a time that no log's length sets."""
+    store = home.store(business)
+    return {
+        "inferred": _records(store, "inferred"),
+        "apps": {
+            app.name: {
+                "events": len(items := store.recent(app.name, MOST_COUNTED)),
+                "requests": len(store.recent(requests_of(app.name), MOST_COUNTED)),
+                "store": len(keys := store.keys(app.name, None)),
+                "items": items[:_SAMPLE],
+                "keys": keys[:_SAMPLE],
+            }
+            for app in businesses(home)[business]
+        },
     }
 
 
@@ -77,9 +120,8 @@ def _terms(terms: Terms) -> dict[str, Any]:
     }
 
 
-def _app(home: Home, store: Store, app: App, whole: bool) -> dict[str, Any]:
-    manifest, streams = app.head.manifest, {"events": app.name, "requests": requests_of(app.name)}
-    kept = _records(store, "store", app.name)
+def _asks(home: Home, app: App) -> dict[str, Any]:
+    manifest = app.head.manifest
     return {
         "name": app.name,
         "title": manifest.title or app.name,
@@ -87,6 +129,14 @@ def _app(home: Home, store: Store, app: App, whole: bool) -> dict[str, Any]:
         "installed": home.registry.find(app.name) is not None,
         "reads": reads(home, app),
         "tasks": {name: task.purpose for name, task in manifest.tasks.items()},
+    }
+
+
+def _app(home: Home, store: Store, app: App, whole: bool) -> dict[str, Any]:
+    streams = {"events": app.name, "requests": requests_of(app.name)}
+    kept = _records(store, "store", app.name)
+    return {
+        **_asks(home, app),
         **{key: _log(store, s) if whole else store.count(s) for key, s in streams.items()},
         "store": kept if whole else len(kept),
         "health": _records(store, "health", app.name),

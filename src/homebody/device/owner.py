@@ -1,12 +1,12 @@
 """The owner's controls: see, correct, limit, export and erase."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET
 
-from homebody.core import budget
+from homebody.core import budget, calls
 from homebody.core.errors import InputError, Refused
 from homebody.core.formats import decode, encode
 from homebody.core.keys import Signed
@@ -27,6 +27,16 @@ class Owner:
     def show(self) -> dict[str, Any]:
         """What each business may read and holds, with counts in place of the logs."""
         return holdings.describe(self._home, whole=False)
+
+    def permissions(self) -> dict[str, Any]:
+        """The part of `show` that needs no store: apps, what they may read, and terms."""
+        return holdings.permissions(self._home)
+
+    def glance(self, business: str | None = None) -> dict[str, Any]:
+        """One store in brief: a business's, or the owner's own facts and signals."""
+        if business is None:
+            return holdings.own(self._home)
+        return holdings.glance(self._home, self._business(business))
 
     def export(self) -> dict[str, Any]:
         """Everything on the device, as JSON data."""
@@ -124,6 +134,18 @@ class Owner:
 
     def audit(self) -> Iterator[audit.Entry]:
         return self._home.audit.entries()
+
+    def history(
+        self,
+        actions: Sequence[audit.Action],
+        business: str | None = None,
+        before: int = calls.END,
+        limit: int = 50,
+    ) -> list[dict[str, Any]]:
+        """The newest audit entries of these actions whose `place` is below `before`."""
+        key = b"" if business is None else self._business(business)
+        found = self._home.audit.latest(actions, key, before, limit)
+        return [{"place": place, **holdings.entry(each)} for place, each in found.items()]
 
     def audit_head(self) -> str:
         """The trail's signed head, to keep somewhere else."""

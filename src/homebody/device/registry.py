@@ -15,7 +15,9 @@ from homebody.device.database import Database
 
 SCHEMA = ("create table registry (kind, name, value, primary key (kind, name)) without rowid",)
 
-Kind = Literal["app", "removed", "key", "controls", "downloaded", "passed", "back-off", "audit"]
+Kind = Literal[
+    "app", "removed", "key", "controls", "downloaded", "passed", "back-off", "audit", "pairing"
+]
 
 _UNCHANGED = encode(Controls())
 _MOST_PASSED = 256

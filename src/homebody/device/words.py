@@ -1,0 +1,85 @@
+"""The plain words that the owner's commands and the privacy centre share."""
+
+import json
+import re
+import time
+from typing import Any
+
+import msgspec
+
+from homebody.core.errors import InputError
+
+Data = dict[str, Any]
+
+CONSENTS = {
+    "personalize": "tailor what you see",
+    "train": "train models",
+    "measure": "gather statistics",
+    "share": "share with its partners",
+    "sensitive": "use sensitive data",
+}
+STAGES = {
+    "on_request": "answer a request",
+    "on_render": "draw a result",
+    "on_event": "handle an event",
+    "on_download": "filter a download",
+}
+BUDGET = (
+    "Reports from this device are added to other people's and blurred with random noise.",
+    "The budget limits how much they can reveal about you: the less is spent, the less.",
+    "At the cap, this device sends no more. Erasing data gives no budget back.",
+)
+EPSILON = "Experts compare ε (epsilon, at δ = 1e-6). At 0, nothing was revealed."
+AFTER_ERASING = "Apps, settings, spent budgets and the audit trail stay."
+
+_JSON = re.compile(r'[\[{"].*|true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?', re.DOTALL)
+
+
+def happening(it: Data, costs: bool = True) -> str:
+    """An audit entry that is not routine. `costs` are in ρ, which means little to most people."""
+    name, detail, size = it["app"], it["detail"], count(it["bytes"], "byte")
+    rules = sorted({each["rule"] for each in it["decisions"] if not each["allowed"]})
+    cause = f"by the rule {', '.join(rules)}" if detail == "policy" else detail
+    amount, cost = (f"{it['rho']:g}", f", which cost {it['rho']:g}") if costs else ("some", "")
+    return {
+        "download": f"Downloaded {name}, {detail} ({size})",
+        "pay": f"Charged {amount} of the budget for {name}'s task {detail}",
+        "upload": f"Sent a report for {name} ({size}){cost}",
+        "refuse": f"Refused {name or 'a bundle'}: {cause}",
+        "set": f"You changed: {detail}",
+        "erase": "You erased its data" if it["business"] else "You erased your facts and signals",
+        "remove": f"Removed {name}",
+    }[it["action"]]
+
+
+def verified(size: int) -> str:
+    return f"The audit trail verifies. Entries: {size:,}."
+
+
+def spent(it: Data) -> str:
+    return f"spent {it['rho']:g} of {it['cap']:g}, {it['left']:g} left (ε = {it['epsilon']:.3g})"
+
+
+def read_fact(name: str, text: str) -> Any:
+    """What the owner typed: JSON if it looks like JSON, and otherwise text."""
+    try:
+        return msgspec.json.decode(text) if _JSON.fullmatch(text) else text
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(
+            f"""{name} is not valid JSON ({error}). Quote it like '["sport", "film"]'."""
+        ) from None
+
+
+def write_fact(value: object) -> str:
+    """The text from which `read_fact` gives this value."""
+    if isinstance(value, str) and value and value.isprintable() and not _JSON.fullmatch(value):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def when(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
