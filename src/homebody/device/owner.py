@@ -11,6 +11,7 @@ from homebody.core.errors import InputError, Refused
 from homebody.core.formats import decode, encode
 from homebody.core.keys import Signed
 from homebody.device import audit, holdings
+from homebody.device.audit import Action
 from homebody.device.changes import Changes, read_trust, source_at
 from homebody.device.controls import DAY
 from homebody.device.home import OWNER, Home
@@ -137,7 +138,7 @@ class Owner:
 
     def history(
         self,
-        actions: Sequence[audit.Action],
+        actions: Sequence[Action],
         business: str | None = None,
         before: int = calls.END,
         limit: int = 50,
