@@ -1,4 +1,4 @@
-"""The owner's commands. Only `sync` and `install` start a sandbox."""
+"""The owner's commands. Only `sync`, `install` and `serve` start a sandbox."""
 
 import signal
 import sys
@@ -230,6 +230,26 @@ def install(
         each for business in businesses for each in business["apps"] if each["name"] == name
     )
     words.say(["Installed:", *words.app(found)])
+
+
+@app.command()
+def serve(
+    home: Home,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="ACCOUNT:APP", help="Let this account's programs use this app. Repeatable."),
+    ] = None,
+    port: Annotated[int, Option(min=0, max=65535, help="For the browser, on 127.0.0.1.")] = 8750,
+    socket: Annotated[
+        Path | None, Option(metavar="FILE", help="For host programs. Default: HOME/host.sock.")
+    ] = None,
+    key: Key = None,
+) -> None:
+    """Run the device for host programs that you need not trust, with its privacy centre."""
+    from homebody.cli import device_serve
+
+    with device_serve.announced(_existing(home), key, allow or [], port, socket):
+        _wait_for_signal()
 
 
 def _tell(done: "Synced", as_json: bool, indent: int | None) -> None:

@@ -21,6 +21,7 @@ from homebody.device.database import Database
 from homebody.device.registry import Registry
 
 SCHEMA = ("create table audit (seq integer primary key, entry)",)
+_FIRST = -(2**63)  # below any row, even one that was put in by hand
 
 Action = Literal["download", "record", "run", "pay", "upload", "refuse", "set", "erase", "remove"]
 
@@ -64,8 +65,12 @@ class Audit:
             self._registry.set("audit", "", encode(_State(size + 1, peaks, None)))
             self._db.before_commit.add(self._sign)
 
-    def entries(self) -> Iterator[Entry]:
-        return (decode(data, Entry) for data in self._stored())
+    def entries(self, start: int = 0) -> Iterator[Entry]:
+        return (decode(data, Entry) for data in self._stored(start - 1 if start else _FIRST))
+
+    def size(self) -> int:
+        state = self._state()
+        return state.size if state else 0
 
     def latest(
         self, actions: Sequence[Action], business: bytes, before: int, limit: int
@@ -122,8 +127,8 @@ class Audit:
         data = self._registry.get("audit")
         return None if data is None else decode(data, _State)
 
-    def _stored(self) -> Iterator[bytes]:
-        query, last = "select seq, entry from audit where seq > ? order by seq limit 1000", -(2**63)
+    def _stored(self, last: int = _FIRST) -> Iterator[bytes]:
+        query = "select seq, entry from audit where seq > ? order by seq limit 1000"
         while rows := self._db.run(query, last):
             yield from (data if isinstance(data, bytes) else b"" for _, data in rows)
             last = rows[-1][0]

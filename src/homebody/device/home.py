@@ -54,6 +54,14 @@ class Home:
         """A lasting random number, different for each context. It depends on no data."""
         return int.from_bytes(derive(self._key, "lot", context)[:8])
 
+    def secret(self, purpose: str) -> bytes:
+        """A lasting key, different for each purpose."""
+        return derive(self._key, "secret", purpose.encode())
+
+    def twin(self) -> "Home":
+        """The same folder through other connections, whose reads wait for none of this one's."""
+        return Home(self.folder, self._key, self.machine)
+
     def log(self, action: audit.Action, app: App | None = None, **details: Any) -> None:
         names = (app.business, app.name) if app else (b"", "")
         self.audit.add(audit.Entry(int(self.now()), action, *names, **details))

@@ -47,9 +47,8 @@ class Binary(Response):
     media_type = "application/octet-stream"
 
 
-def new_app(name: str, ready: Callable[[], object], **options: Any) -> FastAPI:
-    """`ready` raises MachineError or OSError while the service can't work. `options`, such as
-    `lifespan`, go to FastAPI."""
+def bare_app(name: str, **options: Any) -> FastAPI:
+    """With limits and error answers, but no health or metrics routes."""
     app = FastAPI(
         title=name,
         docs_url=None,  # these pages load scripts from other hosts
@@ -63,6 +62,13 @@ def new_app(name: str, ready: Callable[[], object], **options: Any) -> FastAPI:
     registry = app.state.metrics = CollectorRegistry()
     ProcessCollector(registry=registry)
     app.add_middleware(_Front, registry=registry)
+    return app
+
+
+def new_app(name: str, ready: Callable[[], object], **options: Any) -> FastAPI:
+    """`ready` raises MachineError or OSError while the service can't work. `options`, such as
+    `lifespan`, go to FastAPI."""
+    app = bare_app(name, **options)
 
     @app.get("/healthz", tags=["operations"])
     async def healthz() -> dict[str, str]:
@@ -78,7 +84,7 @@ def new_app(name: str, ready: Callable[[], object], **options: Any) -> FastAPI:
     @app.get("/metrics", tags=["operations"], response_class=Response)
     def metrics() -> Response:
         """Metrics in Prometheus's text format."""
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(app.state.metrics), media_type=CONTENT_TYPE_LATEST)
 
     return app
 
@@ -148,7 +154,7 @@ def serve(
         config.load()
     except (OSError, ssl.SSLError) as error:
         raise InputError(f"Can't use {cert} and {key} for TLS: {error}. Name a PEM pair.") from None
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         logs.start(app.title)
         server = uvicorn.Server(config)
         if threading.current_thread() is threading.main_thread():
@@ -160,7 +166,7 @@ def serve(
         _log.info("stopped")
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)

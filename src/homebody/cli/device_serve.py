@@ -1,0 +1,42 @@
+"""Starts the device as a service, and tells its owner how it is set up."""
+
+import pwd
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from homebody.cli.device_words import say
+from homebody.core.errors import InputError
+from homebody.device.device import Device
+from homebody.web import require_extra
+
+
+@contextmanager
+def announced(
+    home: Path, key: str | None, allow: list[str], port: int, socket: Path | None
+) -> Iterator[None]:
+    require_extra("fastapi", "uvicorn")
+    from homebody.device.service import running
+
+    allowed = _allowed(allow)
+    with Device.open(home, key=key) as device, running(device, allowed, port, socket) as service:
+        device.sync_in_background()  # it does nothing until the owner has set a server
+        say([f"Hosts connect to {service.socket}", f"Frames come from {service.origin}"])
+        say([*service.notes, "Press Ctrl-C to stop."])
+        sys.stdout.flush()
+        yield
+
+
+def _allowed(pairs: list[str]) -> dict[int, set[str]]:
+    allowed: dict[int, set[str]] = {}
+    for pair in pairs:
+        account, _, app = pair.partition(":")
+        if not (account and app):
+            raise InputError(f"--allow takes ACCOUNT:APP, such as www-data:shop, not {pair!r}.")
+        try:
+            uid = int(account) if account.isdecimal() else pwd.getpwnam(account).pw_uid
+        except KeyError:
+            raise InputError(f"There is no account {account!r}. Give its name or uid.") from None
+        allowed.setdefault(uid, set()).add(app)
+    return allowed
