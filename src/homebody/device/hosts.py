@@ -9,17 +9,23 @@ import os
 from homebody.core import checker, local
 from homebody.core.bundle import App
 from homebody.core.errors import InputError, Refused
+from homebody.core.graph import Graph
 from homebody.device import clearance, exchange, serving
 from homebody.device.home import Home
 from homebody.device.ledger import Charge
 
 
-def answer(home: Home, app: App, task: str, params: object) -> int:
+def question(app: App, task: str) -> tuple[Graph, checker.Exit, local.Oracle]:
     graph = app.head.manifest.tasks.get(task)
     exits = checker.check(graph).exits.values() if graph else ()
     exit_ = next((each for each in exits if each.to_host), None)
     if graph is None or exit_ is None or not isinstance(exit_.layout, local.Oracle):
         raise InputError(f"{app.name} has no task {task!r} for the host. Add graph.answer_host.")
+    return graph, exit_, exit_.layout
+
+
+def answer(home: Home, app: App, task: str, params: object) -> int:
+    graph, exit_, oracle = question(app, task)
     argument = serving.to_json({} if params is None else params, "params", serving.MAX_PARAMS)
     cleared = clearance.clear(home, app, "task", task, exit_.name)
     instance = f"{app.name}/{task}"
@@ -38,6 +44,6 @@ def answer(home: Home, app: App, task: str, params: object) -> int:
     end = home.now() + exchange.slot(graph, exit_)
     bounded = exchange.contribute_by(home, cleared, exit_, end, b"", None, argument)
     value = int.from_bytes(bounded, "little")
-    noised = local.respond(exit_.layout, value, home.machine.noise_key())
+    noised = local.respond(oracle, value, home.machine.noise_key())
     home.machine.clock.wait_until(end)
     return noised

@@ -6,7 +6,9 @@ business signed, and its images are files of the bundle, inlined.
 
 import base64
 import functools
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from html import escape, unescape
 from pathlib import PurePosixPath
 
 import nh3
@@ -22,6 +24,9 @@ _TAGS = set(
 )
 _ATTRIBUTES = {"*": {"class", "lang"}, "a": {"href", "data-item"}, "img": {"src", "alt"}}
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+# Cleaned HTML has one spelling. Whole tags are matched, so that text in a value is never a tag.
+_TAG = re.compile(r'<(\w+)((?: [\w-]+="[^"]*")*)>')
+_ATTRIBUTE = re.compile(r' ([\w-]+)="([^"]*)"')
 
 
 def clean(html: str, signed: bytes, files: Mapping[str, bytes]) -> str:
@@ -30,7 +35,7 @@ def clean(html: str, signed: bytes, files: Mapping[str, bytes]) -> str:
     def check(_tag: str, attribute: str, value: str) -> str | None:
         nonlocal room
         if attribute == "href":
-            return value if value in _links(signed) else None
+            return value if value in links(signed) else None
         if attribute == "src":
             image, kind = files.get(f"content/{value}"), _IMAGES.get(PurePosixPath(value).suffix)
             if image is None or kind is None or (room := room - len(image)) < 0:
@@ -42,6 +47,26 @@ def clean(html: str, signed: bytes, files: Mapping[str, bytes]) -> str:
     return nh3.clean(kept, _TAGS, attributes=_ATTRIBUTES, attribute_filter=check)
 
 
+def relink(cleaned: str, new_link: Callable[[str, str], str]) -> str:
+    """Replace each link in what `clean` gave with `new_link(link, item)`."""
+
+    def rewrite(tag: re.Match[str]) -> str:
+        values = dict(_ATTRIBUTE.findall(tag[2]))
+        if "href" not in values:
+            return tag[0]
+        link, item = unescape(values["href"]), unescape(values.get("data-item", ""))
+        values["href"] = escape(new_link(link, item))
+        return f"<{tag[1]}" + "".join(f' {name}="{value}"' for name, value in values.items()) + ">"
+
+    return _TAG.sub(rewrite, cleaned)
+
+
+def image_room(files: Mapping[str, bytes]) -> int:
+    """The bytes that it takes to inline each of the bundle's images twice, within the limit."""
+    images = (data for name, data in files.items() if PurePosixPath(name).suffix in _IMAGES)
+    return min(MAX_IMAGES, 2 * sum(map(len, images))) * 4 // 3
+
+
 @functools.lru_cache(maxsize=8)
-def _links(signed: bytes) -> frozenset[str]:
+def links(signed: bytes) -> frozenset[str]:
     return frozenset(verify_head(signed).head.manifest.links)

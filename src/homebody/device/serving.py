@@ -11,7 +11,7 @@ from homebody.core import checker
 from homebody.core.bundle import App
 from homebody.core.calls import Event
 from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
-from homebody.core.policy import Act
+from homebody.core.policy import Act, Decision
 from homebody.device import clearance, markup, runner
 from homebody.device.answers import parse
 from homebody.device.home import Home
@@ -43,13 +43,17 @@ def to_json(value: object, what: str, most: int) -> bytes:
     return data
 
 
-def record(home: Home, app: App, events: Iterable[Event]) -> int:
+def check_events(home: Home, app: App, events: Iterable[Event]) -> tuple[list[Row], Decision]:
+    """The events as they would be stored, and whether the owner allows that."""
     manifest = app.head.manifest
     if not manifest.reads.events:
         raise InputError(f"{app.name} reads no events. Add events under [reads] in its app.toml.")
-    rows = _rows(events, home.now())
     act = Act("record", "write", "events", app.name, manifest.category)
-    (decision,) = clearance.ask(home, app, "personalize", act)
+    return _rows(events, home.now()), clearance.ask(home, app, "personalize", act)[0]
+
+
+def record(home: Home, app: App, events: Iterable[Event]) -> int:
+    rows, decision = check_events(home, app, events)
     home.log("record", app, decisions=(decision,))
     if not decision.allowed:
         return 0
@@ -60,13 +64,19 @@ def record(home: Home, app: App, events: Iterable[Event]) -> int:
     return len(rows)
 
 
-def request(home: Home, app: App, params: object, task: str = "", request_id: str = "") -> Result:
-    manifest, request_id = app.head.manifest, request_id or os.urandom(16).hex()
+def check_request(app: App, params: object, task: str) -> bytes:
+    """The params as JSON. Only the request and the manifest decide whether this raises."""
+    manifest = app.head.manifest
     if task and not (task in manifest.tasks and checker.check(manifest.tasks[task]).screen):
         raise InputError(f"{app.name} has no task {task!r} that shows a value. Add graph.show.")
     if not task and "on_request" not in manifest.callbacks:
         raise InputError(f"{app.name} has no on_request. Define it in app.py.")
-    argument = to_json({} if params is None else params, "A request's params", MAX_PARAMS)
+    return to_json({} if params is None else params, "A request's params", MAX_PARAMS)
+
+
+def request(home: Home, app: App, params: object, task: str = "", request_id: str = "") -> Result:
+    manifest, request_id = app.head.manifest, request_id or os.urandom(16).hex()
+    argument = check_request(app, params, task)
     cleared = clearance.clear(home, app, "on_request", task)
     try:
         deadline, value = runner.deadline_for(home, cleared), None

@@ -1,0 +1,138 @@
+"""What host programs call, on the Unix socket.
+
+Guarantees: a reply's status, bytes and time follow from the call, the app's manifest and the list
+of allowed accounts. The one exception is the value that `answers` gives, which is noised.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Collection, Mapping
+from concurrent.futures import Executor
+from contextlib import asynccontextmanager
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import FastAPI, Request
+
+from homebody.core import local
+from homebody.core.bundle import App
+from homebody.core.calls import Event
+from homebody.core.errors import InputError, Refused
+from homebody.device import exchange, hosts
+from homebody.device.home import Home
+from homebody.device.machine import loading_time
+from homebody.device.service.desk import Desk
+from homebody.device.service.listeners import account_of
+from homebody.web.server import bare_app, body
+
+MAX_BODY = 2**18
+RATE, BURST = 20, 100  # calls a second, and at once, for one account
+PACE = 0.05  # seconds that a reply takes. It hides the device's small waits for locks and disk.
+
+T = TypeVar("T")
+
+
+class _Event(msgspec.Struct, forbid_unknown_fields=True):
+    item: str = ""
+    kind: str = "view"
+    time: float | None = None
+    data: dict[str, Any] = {}
+    request: str = ""
+
+    def event(self) -> Event:
+        return Event(*msgspec.structs.astuple(self))
+
+
+class _Events(msgspec.Struct, forbid_unknown_fields=True):
+    events: Annotated[list[_Event], msgspec.Meta(max_length=1000)]
+
+
+class _Request(msgspec.Struct, forbid_unknown_fields=True):
+    params: Any = None
+    task: str = ""
+
+
+class _Gate:
+    def __init__(self, front: Home, allowed: Mapping[int, Collection[str]]) -> None:
+        self._front, self._allowed = front, allowed
+        self._rested: dict[int, float] = {}  # when each account has its whole burst again
+
+    @asynccontextmanager
+    async def call(
+        self, request: Request, name: str, kind: type[T]
+    ) -> AsyncIterator[tuple[int, App, T]]:
+        account = account_of(request)
+        if account is None or name not in self._allowed.get(account, ()):
+            raise Refused(
+                "forbidden",
+                f"Account {account} may not use this app. Ask the device's owner to serve with "
+                f"--allow {account}:APP.",
+            )
+        self._count(account)
+        try:
+            given = msgspec.json.decode(await body(request, MAX_BODY) or b"{}", type=kind)
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise InputError(f"The body is not as expected: {error}. Correct it.") from None
+        end = time.monotonic() + PACE
+        try:
+            yield account, self._front.registry.app(self._installed(name)), given
+        finally:
+            await asyncio.sleep(end - time.monotonic())
+
+    def _installed(self, name: str) -> str:
+        if self._front.registry.find(name) is None:  # the usual error lists the other apps
+            raise Refused("unknown-app", f"{name} is not installed. Ask the owner to install it.")
+        return name
+
+    def _count(self, account: int) -> None:
+        now = time.monotonic()
+        rested = max(now, self._rested.get(account, now)) + 1 / RATE
+        if rested > now + BURST / RATE:
+            raise Refused("rate-limited", f"An account may make {RATE} calls a second. Slow down.")
+        self._rested[account] = rested
+
+
+def new_app(
+    home: Home, desk: Desk, asking: Executor, allowed: Mapping[int, Collection[str]], origin: str
+) -> FastAPI:
+    api, gate = bare_app("hosts"), _Gate(desk.front, allowed)
+
+    @api.post("/v1/apps/{name}/events", status_code=202)
+    async def events(name: str, request: Request) -> dict[str, str]:
+        """Record events, in order."""
+        async with gate.call(request, name, _Events) as (_, app, given):
+            await asyncio.to_thread(desk.record, app, [each.event() for each in given.events])
+        return {}
+
+    @api.post("/v1/apps/{name}/reports", status_code=202)
+    async def reports(name: str, request: Request) -> dict[str, str]:
+        """Record one event about a result, such as a conversion, and tell the app."""
+        async with gate.call(request, name, _Event) as (_, app, given):
+            await asyncio.to_thread(desk.record, app, [given.event()], tell=True)
+        return {}
+
+    @api.post("/v1/apps/{name}/requests", status_code=202)
+    async def requests(name: str, request: Request) -> dict[str, str]:
+        """Run the app, and get the address of the frame that will show its result."""
+        async with gate.call(request, name, _Request) as (account, app, given):
+            handle = desk.request(account, app, given.params, given.task)
+        return {"handle": handle, "url": f"{origin}/frame/{handle}"}
+
+    @api.post("/v1/apps/{name}/answers")
+    async def answers(name: str, request: Request) -> dict[str, int]:
+        """One of a task's values, by randomized response."""
+        async with gate.call(request, name, _Request) as (_, app, given):
+            return {"value": await _ask(home, asking, app, given)}
+
+    return api
+
+
+async def _ask(home: Home, asking: Executor, app: App, given: _Request) -> int:
+    """A refusal would show the owner's settings, so it counts as the value 0, like a failure."""
+    graph, exit_, oracle = hosts.question(app, given.task)
+    instead = local.respond(oracle, 0, home.machine.noise_key())
+    answer = asking.submit(hosts.answer, home, app, given.task, given.params)
+    await asyncio.sleep(loading_time([app]) + exchange.slot(graph, exit_) + exchange.MARGIN)
+    came = answer.done() and answer.exception() is None
+    answer.cancel()
+    return answer.result() if came else instead

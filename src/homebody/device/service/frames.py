@@ -1,0 +1,88 @@
+"""The frame that shows a result, and the links that lead out of it.
+
+Guarantees: only the viewer gets a result or uses a link; anyone else gets the fallback. The
+headers, the size and the moments at which the parts leave follow from the bundle and from when the
+request was made.
+"""
+
+import asyncio
+import functools
+import time
+from collections.abc import AsyncIterator
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse, StreamingResponse
+
+from homebody import pages
+from homebody.core.bundle import App, verify_head
+from homebody.core.errors import Refused
+from homebody.device import markup
+from homebody.device.service.desk import Desk, Ticket
+from homebody.device.service.loopback import Viewers
+
+ROOM = 2**18  # bytes for a result's markup, beside its images
+# The embedding page sees the load event. The browser reads the result while the end is held back.
+HOLD = 0.25
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+}
+# Links open a new tab: following one in the frame would show in the page's history and load events.
+_POLICY = f"{pages.POLICY}; form-action 'none'; sandbox allow-popups allow-popups-to-escape-sandbox"
+
+
+def routes(desk: Desk, viewers: Viewers) -> APIRouter:
+    router, head = APIRouter(), pages.render(__package__, "frame.html").encode()
+
+    @functools.lru_cache(maxsize=16)
+    def public(signed: bytes) -> tuple[bytes, int]:
+        """The app's fallback, and the size to which all that it shows is padded."""
+        files = desk.front.machine.shelf.program(signed).files
+        html = markup.clean(verify_head(signed).head.manifest.fallback_html, signed, files).encode()
+        return html, len(html) + ROOM + markup.image_room(files)
+
+    async def parts(
+        ticket: Ticket | None, viewer: bool, fallback: bytes, size: int
+    ) -> AsyncIterator[bytes]:
+        start = max(time.monotonic(), ticket.due if ticket else 0)
+        yield head
+        await asyncio.sleep(start - time.monotonic())
+        html = (await asyncio.to_thread(desk.result, ticket)).encode() if ticket and viewer else b""
+        shown = 0 < len(html) <= size
+        yield ((html if shown else fallback) + b"<!--").ljust(size + 4)
+        if ticket and shown:
+            await asyncio.to_thread(desk.use, ticket, "view")
+        await asyncio.sleep(start + HOLD - time.monotonic())
+        yield b"-->"
+
+    @router.get("/frame/{handle}")
+    def frame(handle: str, request: Request) -> Response:
+        ticket = desk.ticket(handle)
+        app: App | None = ticket.app if ticket else desk.app_of(handle)
+        fallback, size = public(app.signed) if app else (b"", 0)
+        # A page may also fetch this as an image or a script, which nobody would see.
+        viewer = viewers.sent(request) and _is_page(request)
+        length = str(len(head) + size + len("<!---->"))
+        headers = _HEADERS | {"Content-Security-Policy": _POLICY, "Content-Length": length}
+        return StreamingResponse(parts(ticket, viewer, fallback, size), 200, headers, "text/html")
+
+    @router.get("/frame/{handle}/{token}")
+    def follow(handle: str, token: str, request: Request, to: str = "") -> Response:
+        """A used or expired link still leads where it did, and records nothing."""
+        ticket = desk.ticket(handle)
+        app = ticket.app if ticket else desk.app_of(handle)
+        if not (viewers.sent(request) and app and to in markup.links(app.signed)):
+            raise Refused("unknown-link", "This link leads nowhere. Go back and reload the page.")
+        if ticket and token != "view":
+            desk.use(ticket, token)
+        return RedirectResponse(to, 303, _HEADERS)
+
+    return router
+
+
+def _is_page(request: Request) -> bool:
+    return request.headers.get("sec-fetch-dest") in ("iframe", "document")
