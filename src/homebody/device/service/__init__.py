@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,10 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from homebody.device.device import Device
-from homebody.device.service import listeners, loopback
-from homebody.web.server import bare_app, listen
+from homebody.device.pairing import Pairing
+from homebody.device.service import api, frames, listeners, loopback
+from homebody.device.service.desk import Desk
+from homebody.web.server import listen
 
 __all__ = ["Service", "running"]
 
@@ -43,10 +46,13 @@ def running(
         for_hosts = stack.enter_context(listeners.unix_listener(path))
         port = for_browser.getsockname()[1]
         origin = f"http://{loopback.ADDRESS}:{port}"
-        viewers = loopback.Viewers(home.secret("viewers"), port)
+        desk, asking = Desk(home, stack), stack.enter_context(ThreadPoolExecutor(4))
+        viewers = loopback.Viewers(Pairing(desk.front).viewer, port)
         service = Service(device, origin, path, loopback.new_app(port), viewers, _notes(allowed))
+        service.web.include_router(frames.routes(desk, viewers))
+        for_calls = api.new_app(home, desk, asking, allowed, origin)
         stack.enter_context(listeners.served(service.web, for_browser))
-        stack.enter_context(listeners.served(bare_app("hosts"), for_hosts))
+        stack.enter_context(listeners.served(for_calls, for_hosts))
         yield service
 
 

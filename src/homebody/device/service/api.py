@@ -74,15 +74,12 @@ class _Gate:
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             raise InputError(f"The body is not as expected: {error}. Correct it.") from None
         end = time.monotonic() + PACE
+        if (app := self._front.registry.find(name)) is None:  # the usual error lists other apps
+            raise Refused("unknown-app", f"{name} is not installed. Ask the owner to install it.")
         try:
-            yield account, self._front.registry.app(self._installed(name)), given
+            yield account, app, given
         finally:
             await asyncio.sleep(end - time.monotonic())
-
-    def _installed(self, name: str) -> str:
-        if self._front.registry.find(name) is None:  # the usual error lists the other apps
-            raise Refused("unknown-app", f"{name} is not installed. Ask the owner to install it.")
-        return name
 
     def _count(self, account: int) -> None:
         now = time.monotonic()

@@ -54,8 +54,8 @@ def routes(desk: Desk, viewers: Viewers) -> APIRouter:
         html = (await asyncio.to_thread(desk.result, ticket)).encode() if ticket and viewer else b""
         shown = 0 < len(html) <= size
         yield ((html if shown else fallback) + b"<!--").ljust(size + 4)
-        if ticket and shown:
-            await asyncio.to_thread(desk.use, ticket, "view")
+        if ticket and shown:  # not awaited, or a slow disk would show that there was a result
+            asyncio.get_running_loop().run_in_executor(None, desk.use, ticket, "view")
         await asyncio.sleep(start + HOLD - time.monotonic())
         yield b"-->"
 

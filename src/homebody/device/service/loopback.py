@@ -6,6 +6,7 @@ address, so a host that listens on one can catch it.
 """
 
 import hmac
+from collections.abc import Callable
 
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -37,9 +38,9 @@ class _OneName:
 
 
 class Viewers:
-    """The browsers that may see results."""
+    """The browsers that may see results. When `secret` changes, none of them may any more."""
 
-    def __init__(self, secret: bytes, port: int) -> None:
+    def __init__(self, secret: Callable[[], str], port: int) -> None:
         self._secret, self._cookie = secret, f"homebody-viewer-{port}"
 
     def admit(self, request: Request, response: Response) -> None:
@@ -63,4 +64,6 @@ class Viewers:
         account = account_of(request)
         if account is None:
             return ""
-        return hmac.new(self._secret, f"viewer/1 {account}".encode(), "sha256").hexdigest()
+        return hmac.new(
+            self._secret().encode(), f"viewer/1 {account}".encode(), "sha256"
+        ).hexdigest()
