@@ -19,6 +19,7 @@ from homebody import Business, cli, sdk
 from homebody.core import rounds
 from homebody.core.keys import Signer
 from homebody.server import api
+from homebody.server.console import Login
 
 CODE = """
 def start():
@@ -70,7 +71,9 @@ class Hosted:
         self.world, self._stack, self.secret = world, stack, os.urandom(32)
         world.business = Signer(self.secret)
         self.settings = api.Settings(database, str(world.folder / "blobs"), workers=0)
-        app = api.create_app(self.settings, world.enclave, world.coordinators, world.trust)
+        self.login, aggregators = Login(os.urandom(32)), getattr(world, "aggregators", ())
+        parties = world.enclave, world.coordinators, world.trust, aggregators
+        app = api.create_app(self.settings, *parties, self.login)
         self.scheduler, self.server = app.state.scheduler, app.state.server
         self.storage = self.server.storage
         self.url = stack.enter_context(_serving(app))

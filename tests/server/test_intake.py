@@ -10,7 +10,7 @@ import pytest
 import uvicorn
 
 from homebody.core.errors import MachineError
-from homebody.server import device_routes, intake
+from homebody.server import device_routes, intake, limits
 from homebody.server.roundbook import Round
 from homebody.web import server as web
 
@@ -112,7 +112,7 @@ def test_a_flood_is_told_when_to_come_back(serve, storage, monkeypatch):
 
 
 def test_one_ipv6_subscriber_is_one_client():
-    network = intake._network
+    network = limits._network
     assert network("2001:db8::1") == network("2001:db8::ffff:2") != network("2001:db8:0:1::1")
     assert network("::ffff:192.0.2.1") == network("192.0.2.1") != network("::ffff:192.0.2.2")
 

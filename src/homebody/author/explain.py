@@ -7,22 +7,14 @@ from pathlib import Path
 from homebody.author import statement
 from homebody.author.folder import read_app
 from homebody.core import budget, bundle, checker
-from homebody.core.checker import Checked, Exit, Label
+from homebody.core.checker import Checked, Exit
 from homebody.core.errors import InputError
 from homebody.core.formats import Record
-from homebody.core.graph import Code, Constant, LocalNoise, Noise, Output, Previous, Read, Step, Sum
 from homebody.core.local import Oracle
 from homebody.core.manifest import Manifest
 from homebody.device import updates
 from homebody.device.controls import Caps, Quotas
-
-
-class Row(Record, frozen=True):
-    name: str
-    does: str
-    inputs: tuple[str, ...]
-    label: Label
-    seal: str | None  # "device" or "aggregator", if the step runs inside one
+from homebody.pages import graphs
 
 
 class NoiseStep(Record, frozen=True):
@@ -49,7 +41,7 @@ class Cost(Record, frozen=True):
 class Task(Record, frozen=True):
     name: str
     purpose: str
-    steps: list[Row]
+    steps: list[graphs.Row]
     noise_steps: list[NoiseStep]
     cost: Cost
     statement: list[str]
@@ -98,17 +90,14 @@ def text(found: Explanation) -> str:
 
 
 def _task(name: str, checked: Checked, manifest: Manifest, delta: float) -> Task:
-    graph = checked.graph
-    rows = [
-        Row(step.name, _does(step), checker.inputs(step), checked.labels[step.name], _seal(step))
-        for step in graph.steps
-    ]
     noise = [
-        NoiseStep(it.name, it.seal, statement.noise(it), budget.to_rho(it.cost), it.delta)
+        NoiseStep(it.name, it.seal, graphs.noise(it), budget.to_rho(it.cost), it.delta)
         for it in checked.exits.values()
     ]
     words = list(statement.of_task(checked, manifest))
-    return Task(name, graph.purpose, rows, noise, _cost(checked, delta), words)
+    return Task(
+        name, checked.graph.purpose, graphs.rows(checked), noise, _cost(checked, delta), words
+    )
 
 
 def _cost(checked: Checked, delta: float) -> Cost:
@@ -128,37 +117,7 @@ def _obstacles(checked: Checked, exits: list[Exit]) -> Iterator[str]:
         yield f"a task may ask for {seconds:g} s at most"
 
 
-def _does(step: Step) -> str:
-    match step:
-        case Constant():
-            return "constant"
-        case Read():
-            return f"read {step.source}"
-        case Code():
-            return f"run {step.function}" + (f" if {step.when}" if step.when else "")
-        case Sum():
-            return "bound and sum"
-        case Noise():
-            return "add noise"
-        case LocalNoise():
-            return "add local noise"
-        case Previous():
-            return f"last value of {step.of}"
-        case Output():
-            return f"to the {step.to}"
-
-
-def _seal(step: Step) -> str | None:
-    match step:
-        case Read() | Code(place="device") | LocalNoise() | Output(to="screen"):
-            return "device"
-        case Sum() | Noise():
-            return "aggregator"
-        case _:
-            return None
-
-
-def _table(steps: list[Row]) -> Iterator[str]:
+def _table(steps: list[graphs.Row]) -> Iterator[str]:
     rows = [("step", "seal", "label", "does", "from")]
     rows += [(s.name, s.seal or "-", s.label.value, s.does, ", ".join(s.inputs)) for s in steps]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -10,6 +10,7 @@ from homebody.core.groups import Groups
 from homebody.core.local import Oracle
 from homebody.core.manifest import Manifest, Reads
 from homebody.device.controls import Caps
+from homebody.pages.graphs import noise
 
 _SOURCES: dict[Source, str] = {
     "events": "the user's events in this app",
@@ -78,20 +79,6 @@ def of_app(manifest: Manifest, rho: float) -> Iterator[str]:
         "The server sees that a device is online and takes part. The cost of a sum compares a "
         "user's reports with all-zero reports; between any two data sets it is four times that ρ."
     )
-
-
-def noise(exit_: Exit) -> str:
-    match layout := exit_.layout:
-        case Oracle():
-            kind = "unary encoding" if layout.unary else "randomized response"
-            return f"{kind} with ε = {layout.epsilon:g}"
-        case Layout():
-            sigma, span = exit_.spread * layout.unit / exit_.band[0], len(exit_.band)
-            banded = f", correlated over {span} repeats" if span > 1 else ""
-            return f"Gaussian noise of σ = {sigma:.3g}{banded}"
-        case Groups():
-            sigmas = (f"{exit_.spread * it.clip / it.bound:.3g}" for it in layout.blocks)
-            return f"Gaussian noise of σ = {', '.join(sigmas)}"
 
 
 def _read(source: Source, reads: Reads) -> str:

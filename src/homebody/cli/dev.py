@@ -11,6 +11,7 @@ A server, two coordinators and an enclave run on loopback.
 The enclave is simulated and you hold every key, so this protects nothing from this account.
 
   Server      {url}
+  Console     {console} (log in with the secret in {secret})
   Trust file  {trust}
   Your token  {client}
   Logs        {logs}
@@ -53,6 +54,7 @@ def dev(
         fields = {"server": stack.url, "token": stack.token_for(business), "trust": trust}
         disk.write_whole(client, config.as_json(fields))
         places = {"trust": trust, "client": client, "logs": stack.log("*")}
+        places |= {"console": stack.console_url, "secret": stack.console_secret_file}
         setting = shlex.quote(f"trust={trust}")
         option = f" --client {shlex.quote(str(client))}" if folder else ""
         print(_READY.format(url=stack.url, setting=setting, option=option, **places), flush=True)

@@ -70,6 +70,7 @@ class Peer(Record, frozen=True):
 class ServerFile(Record, frozen=True):
     listen: Listen
     trust_file: Path
+    console_secret_file: Path | None = None  # without it, there is no console
     enclave: Peer | None = None
     coordinators: tuple[Peer, ...] = ()
     aggregators: tuple[Peer, ...] = ()

@@ -54,6 +54,8 @@ class LocalStack:
         self._ports = _free_ports() | ({"server": port} if port else {})
         self.urls = {name: f"http://127.0.0.1:{port}" for name, port in self._ports.items()}
         self.url = self.urls["server"]
+        self.console_url = f"{self.url}/console"
+        self.console_secret_file = self.folder / "server" / "console.secret"
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -78,6 +80,12 @@ class LocalStack:
         """A new token for the business with this public key."""
         with services.accounts(self.file("server")) as accounts:
             return accounts.add_token(business)
+
+    def console_link(self) -> str:
+        """An address that opens the operator's console logged in, for the next five minutes."""
+        login = services.console_login(config.load(self.file("server"), config.ServerFile))
+        assert login  # the file names a secret
+        return self.url + login.link()
 
     def file(self, name: str) -> Path:
         return self.folder / name / "service.toml"
@@ -162,6 +170,7 @@ class LocalStack:
         self._write(
             "server",
             trust_file="../trust.json",
+            console_secret_file=self.console_secret_file.name,
             enclave=self._peer("enclave"),
             coordinators=[self._peer(name) for name in COORDINATORS],
             aggregators=[self._peer(name) for name in COORDINATORS],

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from homebody.enclave import SimulatedPlatform, SnpPlatform
     from homebody.server.accounts import Accounts
     from homebody.server.api import Settings
+    from homebody.server.console import Login
 
 
 def enclave_keys(path: Path) -> EnclavePolicy:
@@ -100,9 +101,21 @@ def serve_server(path: Path, cluster: str | None = None) -> None:
             from homebody.deploy.leaves import open_leaves
 
             leaves = stack.enter_context(open_leaves(cluster, file, path))
-        app = api.create_app(settings, enclave, coordinators, trust, aggregators)
+        app = api.create_app(
+            settings, enclave, coordinators, trust, aggregators, console_login(file)
+        )
         app.state.server.leaves = leaves
         _serve(app, file.listen)
+
+
+def console_login(file: config.ServerFile) -> "Login | None":
+    """Makes the secret if it is absent."""
+    from homebody.server.console import Login
+
+    if file.console_secret_file is None:
+        return None
+    tls = bool(file.listen.cert_file or file.listen.behind_tls_proxy)
+    return Login(read_secret(file.console_secret_file, create=True), tls)
 
 
 def load_server(path: Path) -> tuple[config.ServerFile, "Settings"]:

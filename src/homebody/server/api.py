@@ -13,7 +13,7 @@ from homebody.core.formats import Record
 from homebody.core.rounds import Trust
 from homebody.device.machine import RUNTIME
 from homebody.sandbox import Sandbox
-from homebody.server import business_routes, device_routes, hosting
+from homebody.server import business_routes, console, device_routes, hosting
 from homebody.server.intake import Intake
 from homebody.server.parties import Aggregator, Coordinator, Enclave
 from homebody.server.scheduler import Scheduler
@@ -39,18 +39,20 @@ def create_app(
     coordinators: Sequence[Coordinator],
     trust: Trust,
     aggregators: Sequence[Aggregator] = (),
+    login: console.Login | None = None,
 ) -> FastAPI:
+    """Without `login` there is no console."""
     storage, sandbox = open_storage(settings), Sandbox(RUNTIME)
     server = Server(storage, enclave, coordinators, aggregators=aggregators)
     scheduler = Scheduler(server, trust, sandbox)
+    stop = threading.Event()
+    workers = [
+        threading.Thread(target=scheduler.work, args=(stop,), daemon=True)
+        for _ in range(settings.workers)
+    ]
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        stop = threading.Event()
-        workers = [
-            threading.Thread(target=scheduler.work, args=(stop,), daemon=True)
-            for _ in range(settings.workers)
-        ]
         for worker in workers:
             worker.start()
         yield
@@ -64,4 +66,7 @@ def create_app(
     app.state.server, app.state.scheduler = server, scheduler
     device_routes.add(app, storage, Intake(storage, settings.uploads_a_minute))
     business_routes.add(app, server, scheduler)
+    if login:
+        health = console.Health(storage, workers, trust, enclave, coordinators, aggregators)
+        console.add(app, login, storage, scheduler, health)
     return app

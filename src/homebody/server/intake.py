@@ -1,20 +1,17 @@
 """Takes uploads. Those that arrive while one batch is being stored make up the next."""
 
 import asyncio
-import ipaddress
 import time
-from collections import OrderedDict
-from contextlib import suppress
 from typing import NamedTuple
 
 from homebody.core.errors import Refused
 from homebody.core.formats import digest
 from homebody.server import inbox
+from homebody.server.limits import Allowance
 from homebody.server.roundbook import Status
 from homebody.server.storage import Storage
 
 _FRESH = 1.0  # seconds for which a round's terms are reused; storing checks its state again
-_MOST_CLIENTS = 100_000
 _MOST_WAITING = 256 * 2**20  # bytes
 
 
@@ -31,16 +28,16 @@ class _TooMany(Refused):
 
 class Intake:
     def __init__(self, storage: Storage, uploads_a_minute: float) -> None:
-        self._storage, self._rate = storage, uploads_a_minute
+        self._storage, self._allowance = storage, Allowance(uploads_a_minute)
         self._doors: dict[bytes, asyncio.Task[_Door]] = {}
-        self._allowances: OrderedDict[str, tuple[float, float]] = OrderedDict()
         self._waiting: dict[bytes, list[tuple[bytes, asyncio.Future[str | None]]]] = {}
         self._waiting_bytes = 0
         self._writer: asyncio.Task[None] | None = None
 
     async def admit(self, round_id: bytes, client: str, token: str) -> int:
         """The size of the report to read. Everything here comes before reading it."""
-        self._limit(_network(client))
+        if wait := self._allowance.take(client):
+            raise _TooMany(wait)
         door = await self._door(round_id)
         if door.enrolments and digest(token.encode()) not in door.enrolments:
             raise Refused(
@@ -95,23 +92,3 @@ class Intake:
     def _read(self, round_id: bytes) -> _Door:
         status = self._storage.rounds.status(round_id)
         return _Door(status, self._storage.accounts.enrolments(status.business))
-
-    def _limit(self, client: str) -> None:
-        """A bucket for each address, holding a minute's uploads. It stays in memory."""
-        now = time.monotonic()
-        left, then = self._allowances.pop(client, (self._rate, now))
-        left = min(self._rate, left + (now - then) * self._rate / 60)
-        self._allowances[client] = left - (left >= 1), now
-        if len(self._allowances) > _MOST_CLIENTS:
-            self._allowances.popitem(last=False)
-        if left < 1:
-            raise _TooMany((1 - left) * 60 / self._rate)
-
-
-def _network(client: str) -> str:
-    """One subscriber has a whole /64 of IPv6 addresses."""
-    if ":" in client:
-        with suppress(ValueError):  # a proxy may forward any text
-            address = ipaddress.IPv6Address(client)
-            return str(address.ipv4_mapped or address.packed[:8].hex())
-    return client

@@ -64,19 +64,25 @@ class Jobs:
         query = f"update tasks set {columns} where id = ? and state = ? and number = ? returning id"
         return bool(self._sql.run(query, *changes.values(), job.id, job.state, job.number))
 
-    def notebook(self, job: Job) -> MutableMapping[str, bytes]:
-        return _Notebook(self._sql, job.id)
+    def notebook(self, job: Job, most: int = 2**62) -> MutableMapping[str, bytes]:
+        """Reading a page of more than `most` bytes raises KeyError."""
+        return _Notebook(self._sql, job.id, most)
+
+    def newest(self, count: int, skip: int) -> list[Job]:
+        """Of every business, for the operator."""
+        query = f"{_SELECT} order by created desc, id limit ? offset ?"
+        return [Job(*row) for row in self._sql.run(query, count, skip)]
 
 
 class _Notebook(MutableMapping[str, bytes]):
     """The first value written to a page stands, so two servers can't diverge."""
 
-    def __init__(self, sql: Sql, job_id: str) -> None:
-        self._sql, self._job = sql, job_id
+    def __init__(self, sql: Sql, job_id: str, most: int) -> None:
+        self._sql, self._job, self._most = sql, job_id, most
 
     def __getitem__(self, name: str) -> bytes:
-        query = "select value from pages where task = ? and name = ?"
-        if (value := self._sql.value(query, self._job, name)) is None:
+        query = "select value from pages where task = ? and name = ? and length(value) <= ?"
+        if (value := self._sql.value(query, self._job, name, self._most)) is None:
             raise KeyError(name)
         return bytes(value)
 

@@ -14,12 +14,11 @@ _DELTA = 1e-6  # at which a cost is shown as ε
 
 def detail(book: RoundBook, job: Job, run: TaskRun, numbers: range) -> shapes.TaskDetail:
     checked = checker.check(run.graph)
-    epsilon, delta = checked.guarantee(_DELTA)
     return shapes.TaskDetail(
         **job._asdict(),
         repeats=run.graph.repeats,
         outputs=list(_outputs(run)),
-        cost=shapes.Cost(rho=budget.to_rho(checked.cost), epsilon=epsilon, delta=delta),
+        cost=cost(checked),
         rounds=[
             _round(book, round_id, number, checked.exits[step])
             for number in numbers
@@ -27,6 +26,11 @@ def detail(book: RoundBook, job: Job, run: TaskRun, numbers: range) -> shapes.Ta
             if book.has(round_id)
         ],
     )
+
+
+def cost(checked: checker.Checked) -> shapes.Cost:
+    epsilon, delta = checked.guarantee(_DELTA)
+    return shapes.Cost(rho=budget.to_rho(checked.cost), epsilon=epsilon, delta=delta)
 
 
 def export(
@@ -40,17 +44,21 @@ def export(
     output, number = _choose(run, name), job.number - 1 if number is None else number
     if not 0 <= number < job.number:
         raise Refused("not-released", f"The task has {job.number} complete repeats. Wait for more.")
+    value = values.decode(run.value(number, output.name))
+    return exports.render(value, label(book, job, run, output, number), format)
+
+
+def label(book: RoundBook, job: Job, run: TaskRun, output: Output, number: int) -> exports.Label:
     exits, ids = checker.check(run.graph).exits, run.round_ids(number)
     keys = (decode(book.get(each).offer, rounds.Offer).key for each in ids.values())
     direct = exits.get(output.input)
-    label = exports.Label(
+    return exports.Label(
         *(job.app, job.task, job.instance, output.name, number),
         seal="+".join(sorted({exits[step].seal for step in ids})),
         attestation="+".join(sorted({key.evidence.kind for key in keys if key})) or "none",
         rounds={step: each.hex() for step, each in ids.items()},
         step=direct.name if direct and direct.band == (1,) else None,
     )
-    return exports.render(values.decode(run.value(number, output.name)), label, format)
 
 
 def proof(book: RoundBook, business: bytes, round_id: bytes) -> receipts.Proof:

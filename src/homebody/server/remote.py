@@ -22,13 +22,16 @@ from homebody.web.client import Client
 _RELEASE_SECONDS = 600  # a party is silent while it draws the noise
 
 
-class _Remote:
+class Remote:
     def __init__(self, url: str, token: str, ca: Path | None = None) -> None:
         self._client = Client(url, token, ca)
         self.url = self._client.url
 
     def close(self) -> None:
         self._client.close()
+
+    def check_ready(self, seconds: float) -> None:
+        self._client.call("GET", "/readyz", timeout=seconds, within=seconds)
 
     def _post(
         self,
@@ -43,7 +46,7 @@ class _Remote:
             raise Refused(refusal.reason, f"{self.url}: {refusal}") from None
 
 
-class _RemoteParty(_Remote):
+class _RemoteParty(Remote):
     def __init__(self, url: str, token: str, party: rounds.Party, ca: Path | None = None) -> None:
         super().__init__(url, token, ca)
         self.party = party
@@ -83,7 +86,7 @@ class RemoteAggregator(_RemoteParty):
         self._post(f"/v1/split/drop-answer/{round_id.hex()}", b"")
 
 
-class RemoteEnclave(_Remote):
+class RemoteEnclave(Remote):
     def make_key(self, descriptor: bytes) -> Attested:
         return decode(self._post("/v1/make-key", descriptor, MAX_KEY), Attested)
 

@@ -1,0 +1,63 @@
+"""Lays a graph out in lanes, one for each seal. A step sits below all that it uses."""
+
+import re
+from typing import NamedTuple
+
+from homebody.pages.graphs import Row
+from homebody.server.console.words import cell
+
+_TITLES = {
+    "device": "Sealed on each device",
+    "aggregator": "Sealed in the aggregator",
+    None: "Open, at the server",
+}
+_LANE, _GAP, _MARGIN = 250, 20, 32
+_BOX, _TALL, _ROW, _TOP = _LANE - 2 * _MARGIN, 44, 62, 40
+
+
+class Box(NamedTuple):
+    step: Row
+    x: int
+    y: int
+    width: int = _BOX
+    height: int = _TALL
+
+    @property
+    def caption(self) -> str:
+        """What the step does, without its function's module."""
+        return cell(re.sub(r"\S+:", "", self.step.does), 24)
+
+
+class Diagram(NamedTuple):
+    width: int
+    height: int
+    lanes: list[tuple[int, int, str, bool]]  # left, width, title, and whether it is a seal
+    boxes: list[Box]
+    arrows: list[str]  # SVG paths
+
+
+def lay_out(steps: list[Row]) -> Diagram:
+    seals = [seal for seal in _TITLES if any(step.seal == seal for step in steps)]
+    left = {seal: place * (_LANE + _GAP) for place, seal in enumerate(seals)}
+    boxes, free = dict[str, Box](), dict.fromkeys(seals, _TOP)
+    for step in steps:
+        y = max([free[step.seal], *(boxes[name].y + _ROW for name in step.inputs)])
+        boxes[step.name], free[step.seal] = Box(step, left[step.seal] + _MARGIN, y), y + _ROW
+    return Diagram(
+        len(seals) * (_LANE + _GAP) - _GAP,
+        max(free.values()),
+        [(left[seal], _LANE, _TITLES[seal], seal is not None) for seal in seals],
+        list(boxes.values()),
+        [_arrow(boxes[name], box) for box in boxes.values() for name in box.step.inputs],
+    )
+
+
+def _arrow(source: Box, target: Box) -> str:
+    start, end = source.y + _TALL // 2, target.y + _TALL // 2
+    if source.x != target.x:  # it turns in the gap beside its target
+        way = 1 if source.x < target.x else -1
+        leaves, arrives = source.x + _BOX * (way > 0), target.x + _BOX * (way < 0)
+        return f"M{leaves} {start}H{arrives - way * (_MARGIN + _GAP // 2)}V{end}H{arrives}"
+    if target.y - source.y == _ROW:
+        return f"M{source.x + _BOX // 2} {source.y + _TALL}V{target.y}"
+    return f"M{source.x + _BOX} {start + 8}h{_MARGIN // 2}V{end - 8}H{target.x + _BOX}"

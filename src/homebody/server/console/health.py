@@ -1,0 +1,133 @@
+"""Asks each part of the deployment how it is, all at once, and waits only briefly."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, Literal, NamedTuple
+
+from homebody.core import attestation, snp
+from homebody.core.errors import HomebodyError, Refused
+from homebody.core.formats import decode
+from homebody.core.keys import Signed
+from homebody.core.rounds import Trust
+from homebody.enclave.shards import LeafKey
+from homebody.server.parties import Enclave
+from homebody.server.remote import Remote
+from homebody.server.storage import Storage
+
+PATIENCE = 2.0  # seconds
+_LATE = 60  # seconds past its time, after which a task counts as left waiting
+
+
+class Check(NamedTuple):
+    tone: Literal["good", "warn", "bad"]
+    detail: str
+
+
+class Appraisal(NamedTuple):
+    kind: attestation.Kind
+    measurement: bytes  # as claimed, and so proven only if there is no refusal
+    refusal: str | None
+
+
+class Health:
+    def __init__(
+        self,
+        storage: Storage,
+        workers: Sequence[threading.Thread],
+        trust: Trust,
+        enclave: Enclave | None,
+        coordinators: Sequence[object],
+        aggregators: Sequence[object],
+    ) -> None:
+        self.trust, self._storage, self._workers, self._enclave = trust, storage, workers, enclave
+        parties: dict[str, object] = {"Enclave": enclave} if enclave else {}
+        for role, group in ("Coordinator", coordinators), ("Aggregator", aggregators):
+            parties |= {f"{role} {place}": each for place, each in enumerate(group)}
+        self._probes: dict[str, Callable[[], Check]] = {
+            "Database": self._database,
+            "Blob store": self._blobs,
+            "Scheduler": self._scheduler,
+            **{name: functools.partial(_party, each) for name, each in parties.items()},
+        }
+        self._asked, self._lock = dict[str, Future[Any]](), threading.Lock()
+
+    def checks(self) -> dict[str, Check]:
+        end = time.monotonic() + PATIENCE
+        asked = {name: self._ask(name, probe) for name, probe in self._probes.items()}
+        return {name: _answer(future, end) for name, future in asked.items()}
+
+    def attestation(self) -> Appraisal | Check | None:
+        """What the enclave shows now, or why it shows nothing. None if there is no enclave."""
+        if self._enclave is None:
+            return None
+        asked = self._ask("evidence", functools.partial(self._appraise, self._enclave))
+        found: Appraisal | Check = _answer(asked, time.monotonic() + PATIENCE)
+        return found
+
+    def _ask(self, name: str, probe: Callable[[], object]) -> Future[Any]:
+        """A probe that hangs is not started again, and can't keep the server from stopping."""
+        with self._lock:
+            if name not in self._asked or self._asked[name].done():
+                self._asked[name] = Future()
+                threading.Thread(target=_run, args=(probe, self._asked[name]), daemon=True).start()
+            return self._asked[name]
+
+    def _database(self) -> Check:
+        self._storage.sql.run("select 1 from tasks limit 1")
+        return Check("good", "It answers queries.")
+
+    def _blobs(self) -> Check:
+        query = "select business, app, version from bundles order by size limit 1"
+        for smallest in self._storage.sql.run(query):
+            self._storage.bundles.get(*smallest)
+            return Check("good", "A bundle was read from it.")
+        return Check("warn", "Not tried, as no app is published yet.")
+
+    def _scheduler(self) -> Check:
+        running, sql = "select count(*) from tasks where state = 'running' and", self._storage.sql
+        alive = sum(worker.is_alive() for worker in self._workers)
+        workers = f"Workers in this process: {alive} of {len(self._workers)}."
+        if late := sql.value(f"{running} due < ?", time.time() - _LATE):
+            return Check("bad", f"Tasks that have waited over {_LATE} s for one: {late}. {workers}")
+        if delayed := sql.value(f"{running} status like 'Delayed%'"):
+            return Check("warn", f"Tasks delayed by a fault: {delayed}. {workers}")
+        return Check("good" if alive else "warn", f"No task is overdue. {workers}")
+
+    def _appraise(self, enclave: Enclave) -> Appraisal:
+        attested = enclave.greet()
+        kind, data = attested.evidence.kind, attested.evidence.data
+        if kind == "simulated":
+            measurement = decode(decode(data, Signed).body, attestation.Quote).measurement
+        else:
+            measurement = decode(data, snp.Bundle).report[snp.MEASUREMENT]
+        try:
+            attestation.appraise(attested, LeafKey, self.trust.enclaves, time.time())
+        except Refused as refusal:
+            return Appraisal(kind, measurement, str(refusal))
+        return Appraisal(kind, measurement, None)
+
+
+def _party(party: object) -> Check:
+    if not isinstance(party, Remote):
+        return Check("good", "It runs inside this server's process.")
+    party.check_ready(PATIENCE)
+    return Check("good", f"{party.url} is ready.")
+
+
+def _run(probe: Callable[[], object], future: Future[Any]) -> None:
+    try:
+        future.set_result(probe())
+    except (HomebodyError, OSError) as error:
+        future.set_result(Check("bad", str(error)))
+    except Exception as error:  # a driver's own text can hold a password
+        future.set_result(Check("bad", f"The check failed with {type(error).__name__}."))
+
+
+def _answer(future: Future[Any], end: float) -> Any:
+    try:
+        return future.result(max(end - time.monotonic(), 0))
+    except TimeoutError:
+        return Check("bad", f"No answer in {PATIENCE:g} s. Check that it runs and can be reached.")

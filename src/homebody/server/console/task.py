@@ -1,0 +1,104 @@
+"""All that one task's page shows."""
+
+import dataclasses
+from contextlib import suppress
+
+import numpy as np
+
+from homebody.core import budget, checker, values
+from homebody.core.errors import InputError, MachineError
+from homebody.core.graph import Output
+from homebody.pages import graphs
+from homebody.server import progress
+from homebody.server.console import diagram, views
+from homebody.server.console.views import View
+from homebody.server.console.words import FEW
+from homebody.server.jobs import Job
+from homebody.server.scheduler import Scheduler
+from homebody.server.storage import Storage
+from homebody.server.tasks import TaskRun
+
+_LARGEST, _LARGEST_METRICS = 2**24, 2**14  # bytes of an output
+_REPEATS, _POINTS, _CURVED_OUTPUTS = 10, 60, 4
+
+
+def task_page(
+    storage: Storage, scheduler: Scheduler, job: Job, name: str | None, repeat: int | None
+) -> dict[str, object]:
+    """`repeat` counts from 0, as in the business's API. By default it is the last complete one."""
+    run = scheduler.run_of(job)
+    outputs, checked = _Outputs(storage, job, run), checker.check(run.graph)
+    if name is not None and name not in outputs.named:
+        raise InputError("The task has no output of that name. Choose one on its page.")
+    if repeat is not None and repeat >= job.number:
+        raise InputError(f"The task has {job.number:,} complete repeats. Choose one on its page.")
+    end = 1 + (min(job.number, run.graph.repeats - 1) if repeat is None else repeat)
+    number, name = (
+        job.number - 1 if repeat is None else repeat,
+        name or next(iter(outputs.named), ""),
+    )
+    output, steps = outputs.named.get(name) if job.number else None, graphs.rows(checked)
+    return {
+        "job": job,
+        "graph": run.graph,
+        "detail": progress.detail(storage.rounds, job, run, range(max(end - _REPEATS, 0), end)),
+        "steps": steps,
+        "diagram": diagram.lay_out(steps),
+        "noise": {
+            step: (each.seal, graphs.noise(each), budget.to_rho(each.cost))
+            for step, each in checked.exits.items()
+        },
+        "output": name,
+        "repeat": number,
+        "label": output and progress.label(storage.rounds, job, run, output, number),
+        "views": outputs.views(output, number) if output else [],
+        "curves": outputs.curves() if run.graph.repeats > 1 else [],
+    }
+
+
+class _Outputs:
+    def __init__(self, storage: Storage, job: Job, run: TaskRun) -> None:
+        self._storage, self._job, self._run = storage, job, run
+        self._exits = checker.check(run.graph).exits
+        self.named = {step.name: step for to in ("business", "content") for step in run.outputs(to)}
+
+    def views(self, output: Output, number: int) -> list[View]:
+        if reason := self._withheld(output, number):
+            return [View("", f"Not shown: {reason}")]
+        try:
+            with np.errstate(all="ignore"):
+                return views.of(self._value(output, number, _LARGEST))
+        except MachineError:
+            raise
+        except Exception:  # business code can give anything, even a release that it made up
+            note = "This output is too large or too irregular to show. The business can export it."
+            return [View("", note)]
+
+    def curves(self) -> list[View]:
+        """From the first output that is a number, or a dict with some."""
+        done = self._job.number
+        repeats = np.linspace(0, done - 1, min(done, _POINTS)).round().astype(int).tolist()
+        for output in list(self.named.values())[:_CURVED_OUTPUTS]:
+            if curves := views.curves({n: self._figures(output, n) for n in repeats}):
+                return curves
+        return []
+
+    def _figures(self, output: Output, number: int) -> dict[str, float]:
+        if not self._withheld(output, number):
+            with suppress(Exception):  # too large or malformed, which leaves a gap in the curve
+                return views.numbers(output.name, self._value(output, number, _LARGEST_METRICS))
+        return {}
+
+    def _value(self, output: Output, number: int, most: int) -> object:
+        run = dataclasses.replace(self._run, notebook=self._storage.jobs.notebook(self._job, most))
+        return values.decode(run.value(number, output.name))
+
+    def _withheld(self, output: Output, number: int) -> str | None:
+        """Under local noise, a report is one device's own answer, though a noised one."""
+        local = [each for each in self._exits.values() if each.seal == "local" and not each.to_host]
+        if any(each.each for each in local) and output.input not in self._exits:
+            return "the task keeps each device's noised answer, and this output may list them."
+        ids = self._run.round_ids(number) if local else {}
+        if any(0 < self._storage.rounds.status(ids[each.name]).accepted < FEW for each in local):
+            return f"under {FEW} devices answered with local noise, so single answers would show."
+        return None
