@@ -45,7 +45,8 @@ def test_cohorts_take_turns_and_each_version_is_saved_with_its_cost(app, log, tm
     assert (cost["epsilon"], cost["delta"]) == (result.privacy.epsilon, 1e-6)
     files = bundle.read_files(*bundle.unpack((out / "app.bundle").read_bytes()))
     assert (load(files["content/model.safetensors"])["total"].round() == 2).all()
-    assert sorted(path.name for path in out.iterdir()) == ["app.bundle", "models", "result.json"]
+    saved = {path.name for path in out.iterdir()}
+    assert saved == {"app.bundle", "models", "report.html", "result.json"}
     assert any("Real devices would refuse" in warning for warning in result.warnings)
 
 

@@ -5,15 +5,16 @@ from pathlib import Path
 from rich.table import Table
 
 from homebody.cli._output import console, print_json, remark
-from homebody.cli._screen import _protections
-from homebody.simulate.result import Trained, Version
+from homebody.cli._screen import _protections, conclude, label
+from homebody.simulate.result import Trained, Version, metric_names
 
 _ROWS, _COLUMNS, _BAR = 12, 4, 16
-_ROUTINE = {"devices", "count_noise", "trained", "evaluated", "clip", "rate"}  # left to --json
 
 
 def announce(version: Version, rounds: int) -> None:
-    metrics = "".join(f", {_label(n)} {_figure(version.metrics[n])}" for n in _names([version]))
+    metrics = "".join(
+        f", {label(n)} {_figure(version.metrics[n])}" for n in metric_names([version])
+    )
     remark(
         f"Round {version.round} of {rounds}: {version.reports:,} reports, "
         f"ε = {version.epsilon:.3g} so far{metrics}"
@@ -23,6 +24,7 @@ def announce(version: Version, rounds: int) -> None:
 def show(result: Trained, folder: Path | None, as_json: bool) -> None:
     if as_json:
         print_json(result)
+        conclude(result, folder, remark)
         return
     out, privacy = console(), result.privacy
     out.print(
@@ -39,18 +41,19 @@ def show(result: Trained, folder: Path | None, as_json: bool) -> None:
     for warning in result.warnings:
         out.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     out.print(f"Saved in {folder}." if folder else "Add --out DIR to save it.", soft_wrap=True)
+    conclude(result, folder, print)
 
 
 def _curve(curve: list[Version]) -> Table:
     """Evenly spaced rounds, with bars for the loss or else the first metric."""
-    names = _names(curve)[:_COLUMNS]
+    names = metric_names(curve)[:_COLUMNS]
     places = sorted({round(row * (len(curve) - 1) / (_ROWS - 1)) for row in range(_ROWS)})
     shown = [curve[place] for place in places]
     heights = [max(v.metrics.get(names[0]) or 0, 0) if names else 0 for v in shown]
     table = Table(box=None, pad_edge=False)
-    for name in ("  round", "reports", "ε", *map(_label, names)):
+    for name in ("  round", "reports", "ε", *map(label, names)):
         table.add_column(name, justify="right")
-    table.add_column(_label(names[0]) if names else "")
+    table.add_column(label(names[0]) if names else "")
     for version, height in zip(shown, heights, strict=True):
         figures = (_figure(version.metrics.get(name)) for name in names)
         bar = "█" * round(_BAR * (height / (max(heights) or 1)))
@@ -58,15 +61,6 @@ def _curve(curve: list[Version]) -> Table:
             str(version.round), f"{version.reports:,}", f"{version.epsilon:.3g}", *figures, bar
         )
     return table
-
-
-def _names(curve: list[Version]) -> list[str]:
-    names = dict.fromkeys(n for version in curve for n in version.metrics if n not in _ROUTINE)
-    return sorted(names, key=lambda name: name != "loss")
-
-
-def _label(name: str) -> str:
-    return name if name.isprintable() else repr(name)
 
 
 def _figure(value: float | None) -> str:

@@ -1,34 +1,21 @@
 """The one screen that sums up a simulation."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
+from pathlib import Path
 
 from rich.table import Table
 
-from homebody.cli._output import console, print_json
-from homebody.simulate.result import Protection, Result
-
-_MEANING = {
-    "enforced": "the kernel confined the business's code",
-    "off": "this machine can't confine code (see `homebody doctor`)",
-    "pooled": "one worker served many devices; real ones fork for each call",
-    "strict": "a fresh process for each call",
-    "enclave": "reports were encrypted to a key that two coordinators shared",
-    "split": "two aggregators each summed one share of the reports, and added the full noise",
-    "local": "each device added its own noise, and trusted nobody",
-    "none": "there was no enclave to attest",
-    "simulated": "this enclave protects nothing from its host",
-    "snp": "an AMD SEV-SNP chip vouched for this enclave",
-    "snp-test-root": "a test root vouched for this enclave, which proves nothing",
-    "secret": "exact discrete Gaussian, from a key that is now deleted",
-    "seeded": "anyone with the seed can remove it, so the result is not private",
-}
-_LOCAL = {"secret": "randomized answers, from keys that are now deleted"}
+from homebody.cli._output import console, print_json, remark
+from homebody.simulate.folder import REPORT
+from homebody.simulate.report import words
+from homebody.simulate.result import Protection, Result, Statistics, Trained
 
 
-def show(result: Result, as_json: bool) -> None:
+def show(result: Result, as_json: bool, folder: Path | None = None) -> None:
     if as_json:
         print_json(result)
+        conclude(result, folder, remark)
         return
     out, privacy = console(), result.privacy
     out.print(
@@ -54,6 +41,29 @@ def show(result: Result, as_json: bool) -> None:
         out.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     for note in result.notes:
         out.print(note, soft_wrap=True)
+    conclude(result, folder, print)
+
+
+def conclude(
+    result: Result | Statistics | Trained, folder: Path | None, say: Callable[[str], None]
+) -> None:
+    """Quality against privacy, the verdict, and where the report is."""
+    if result.tradeoff:
+        say("\nQuality against privacy")
+        for each in sorted(result.tradeoff, key=lambda each: each.privacy.epsilon):
+            figures = (f"{label(n)} {words.estimate(it)}" for n, it in each.figures.items())
+            say(f"  ε = {each.privacy.epsilon:.3g}: {each.verdict.headline}")
+            for line in filter(None, [", ".join(figures), *each.warnings]):
+                say(f"    {line}")
+        say(words.ALTERNATIVES)
+    verdict = result.verdict
+    say(f"\nVerdict: {verdict.headline}.\n  {label(verdict.reason)}\n  {verdict.next_step}")
+    if folder:
+        say(f"Report: {folder / REPORT}")
+
+
+def label(name: str) -> str:
+    return name if name.isprintable() else repr(name)
 
 
 def _quality(result: Result) -> Table:
@@ -73,13 +83,6 @@ def _quality(result: Result) -> Table:
 
 def _protections(protection: Protection) -> Table:
     table = Table.grid(padding=(0, 2))
-    for name, meaning in meanings(protection):
-        table.add_row(f"  {name}", meaning)
+    for each in words.protections(protection):
+        table.add_row(f"  {each.name}", f"{each.state}: {each.meaning}")
     return table
-
-
-def meanings(protection: Protection) -> Iterator[tuple[str, str]]:
-    words = _MEANING | _LOCAL if protection.seal == "local" else _MEANING
-    for name in protection.__struct_fields__:
-        state = getattr(protection, name)
-        yield name, f"{state}: {'; '.join(words[each] for each in state.split(' and '))}"

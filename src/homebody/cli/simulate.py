@@ -18,7 +18,9 @@ def simulate(
         Literal["cooccurrence", "softmax"], Option(help="softmax trains by gradient descent.")
     ] = "cooccurrence",
     rounds: Annotated[int | None, Option(metavar="N", help="For --model softmax.")] = None,
-    epsilon: o.Epsilon = 1.0,
+    epsilon: Annotated[
+        str, Option(metavar="E", help=f"The budget. Smaller is more private. {o.SEVERAL}")
+    ] = "1",
     delta: o.Delta = 1e-6,
     seal: Annotated[
         Literal["enclave", "split"],
@@ -46,7 +48,7 @@ def simulate(
             encoding=encoding,
             model=model,
             rounds=rounds,
-            epsilon=epsilon,
+            epsilon=o.budgets(epsilon),
             delta=delta,
             seal=seal,
             isolation=isolation,
@@ -56,4 +58,4 @@ def simulate(
             out=out,
             progress=progress,
         )
-    _screen.show(result, json)
+    _screen.show(result, json, out)

@@ -1,4 +1,3 @@
-import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,7 +13,10 @@ def stats(
     time: o.Time = None,
     encoding: o.Encoding = "utf-8",
     epsilon: Annotated[
-        float | None, Option(help="The budget for all repeats. Default: the query's, or 1.")
+        str | None,
+        Option(
+            metavar="E", help=f"The budget for all repeats. Default: the query's, or 1. {o.SEVERAL}"
+        ),
     ] = None,
     delta: Annotated[
         float | None, Option(help="The chance that ε fails. Default: the query's, or 1e-6.")
@@ -33,6 +35,7 @@ def stats(
     """Answer a query about a log privately, with 95% intervals, as CSV."""
     from homebody.cli import _output, _screen
     from homebody.simulate import stats
+    from homebody.simulate.report import words
 
     with _output.progress() as progress:
         result = stats(
@@ -41,7 +44,7 @@ def stats(
             user=user,
             time=time,
             encoding=encoding,
-            epsilon=epsilon,
+            epsilon=None if epsilon is None else o.budgets(epsilon),
             delta=delta,
             seal=seal,
             isolation=isolation,
@@ -55,7 +58,7 @@ def stats(
         _output.print_json(result)
     else:
         rows = ([row[name] for name in result.columns] for row in result.rows)
-        _output.print_csv(result.columns, ([*row[:-3], *_rounded(*row[-3:])] for row in rows))
+        _output.print_csv(result.columns, ([*row[:-3], *words.rounded(*row[-3:])] for row in rows))
     privacy, remark = result.privacy, _output.remark
     size = result.business_saw[0].report_bytes
     remark(f"{result.devices:,} devices, reports of {size:,} bytes, in {result.seconds:.0f} s")
@@ -63,8 +66,8 @@ def stats(
         f"Budget spent: ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g} (ρ = {privacy.rho:.4g})"
     )
     remark("Protections")
-    for name, meaning in _screen.meanings(result.protection):
-        remark(f"  {name}: {meaning}")
+    for each in words.protections(result.protection):
+        remark(f"  {each.name}: {each.state}: {each.meaning}")
     if result.bias:
         remark("Bias from bounding, not in the intervals. It is from the raw log, and not private.")
     for bias in result.bias:
@@ -75,10 +78,4 @@ def stats(
         )
     for warning in result.warnings:
         remark(f"Warning: {warning}")
-
-
-def _rounded(value: float | None, low: float | None, high: float | None) -> list[float | None]:
-    """To about a thousandth of the interval's width, as further digits are noise."""
-    width = 1.0 if low is None or high is None else high - low
-    digits = max(1, 3 - math.floor(math.log10(width))) if width > 0 else 6
-    return [None if x is None else round(x, digits) + 0.0 for x in (value, low, high)]
+    _screen.conclude(result, out, remark)

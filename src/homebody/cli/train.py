@@ -14,7 +14,9 @@ def train(
     item: o.Item = None,
     time: o.Time = None,
     encoding: o.Encoding = "utf-8",
-    epsilon: Annotated[float | None, Option(help="A budget in place of the app's own.")] = None,
+    epsilon: Annotated[
+        str | None, Option(metavar="E", help=f"A budget in place of the app's own. {o.SEVERAL}")
+    ] = None,
     delta: o.Delta = 1e-6,
     seal: Annotated[
         Literal["enclave", "split"] | None, Option(help="A seal in place of the app's own.")
@@ -49,7 +51,7 @@ def train(
             item=item,
             time=time,
             encoding=encoding,
-            epsilon=epsilon,
+            epsilon=None if epsilon is None else o.budgets(epsilon),
             delta=delta,
             seal=seal,
             raise_caps=raise_caps,

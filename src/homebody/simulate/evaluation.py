@@ -1,42 +1,113 @@
 """Leave-one-out hit rates. This reads the raw log, so its figures are not private releases."""
 
+import functools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from homebody.core.calls import Event
 from homebody.device.device import Device
 from homebody.simulate import baselines
 from homebody.simulate.fleet import Person
 from homebody.simulate.mirror import Mirror, ask
 from homebody.simulate.people import Users
-from homebody.simulate.result import Hits, Quality
+from homebody.simulate.result import Comparison, Estimate, Example, Hits, Quality
+from homebody.simulate.verdicts import FEWEST_TEST_USERS
 from homebody.simulate.world import World
 
 Score = tuple[float, float]  # one user's hit rates at 10 and at 1
 
 _MOST_TRIALS = 50  # per user; a longer history is sampled, which leaves its mean unbiased
+_EXAMPLES = (2, 9, 19)  # places in the model's own list for a new user
 
 
-def evaluate(world: World, app: str, train: Users, test: Users, catalogue: list[str]) -> Quality:
-    trial = _OnDevice(world.mirror(), app)
-    private = [s for some in world.visit("Devices rank", test, trial, last=True) for s in some]
-    index = {name: place for place, name in enumerate(catalogue)}
-    raw = (*train.indexed(index), len(catalogue))
+@dataclass
+class Evaluation:
+    """Scores any number of private models on the same users, beside the same baselines."""
 
-    def baseline(ranker: baselines.Ranker) -> Hits:
-        def rank(history: list[str], held: str) -> list[str]:
-            rest = [index[name] for name in history if name != held and name in index]
-            return [catalogue[place] for place in ranker(rest, 10)]
+    app: str
+    train: Users
+    test: Users
+    catalogue: Mapping[str, str]  # titles by id
 
-        return _average([_score(person, rank) for person in test])
+    def of(self, world: World) -> tuple[Quality, dict[str, Comparison]]:
+        visits = world.visit("Devices rank", self.test, _OnDevice(world.mirror(), self.app), True)
+        models = [_measured([score for some in visits for score in some]), *self._baselines]
+        if not len(models[0]):
+            return Quality(*[Hits(None, None)] * 3), {}
+        return Quality(*(Hits(*scores.mean(axis=0).tolist()) for scores in models)), {
+            name: compare(*(scores[:, column] for scores in models))
+            for column, name in enumerate(("hit@10", "hit@1"))
+        }
 
-    return Quality(
-        _average(private),
-        baseline(baselines.popularity(*raw)),
-        baseline(baselines.non_private(*raw)),
+    def examples(self, world: World) -> list[Example]:
+        """The histories come from the released model, as a report must show nobody's own."""
+        errand, unused = (
+            _Showing(world.mirror(), self.app),
+            self.test.base + len(self.test.log.users),
+        )
+
+        def shown(people: list[Person]) -> list[list[str]]:
+            return [top for some in world.visit("Examples", people, errand, True) for top in some]
+
+        def titles(items: list[str]) -> list[str]:
+            return [self.catalogue[item] or item for item in items]
+
+        (top,) = shown([Person(unused, [])])
+        picks = list(dict.fromkeys(top[min(place, len(top) - 1)] for place in _EXAMPLES))
+        people = [Person(unused + n, [Event(item)]) for n, item in enumerate(picks, 1)]
+        cases = zip([[], *([item] for item in picks)], [top, *shown(people)], strict=True)
+        return [Example(titles(history), titles(ranked[:5])) for history, ranked in cases]
+
+    @functools.cached_property
+    def _baselines(self) -> list[NDArray[np.float64]]:
+        names = list(self.catalogue)
+        index = {name: place for place, name in enumerate(names)}
+        raw = (*self.train.indexed(index), len(names))
+
+        def scores(ranker: baselines.Ranker) -> NDArray[np.float64]:
+            def rank(history: list[str], held: str) -> list[str]:
+                rest = [index[name] for name in history if name != held and name in index]
+                return [names[place] for place in ranker(rest, 10)]
+
+            return _measured([_score(person, rank) for person in self.test])
+
+        return [scores(baselines.popularity(*raw)), scores(baselines.non_private(*raw))]
+
+
+def compare(
+    private: NDArray[np.float64], popularity: NDArray[np.float64], non_private: NDArray[np.float64]
+) -> Comparison:
+    """Each array has one hit rate for each test user, in the same order."""
+    differences = private - popularity, private - non_private, non_private - popularity
+    return Comparison(
+        len(private),
+        *(_estimate(rates, least=0) for rates in (private, popularity, non_private)),
+        *(_estimate(each, least=-1) for each in differences),
     )
+
+
+def _estimate(values: NDArray[np.float64], least: float) -> Estimate:
+    mean, users = float(values.mean()), len(values)
+    if users < FEWEST_TEST_USERS:
+        return Estimate(mean)
+    t = 1.96 + 2.5 / (users - 1)  # Student's, to within 0.001
+    # Where all users agree, a case as rare as 3 in `users` may still have been missed.
+    half = max(t * float(values.std(ddof=1)) / users**0.5, 3 / users)
+    return Estimate(mean, max(mean - half, float(least)), min(mean + half, 1.0))
+
+
+@dataclass(frozen=True)
+class _Showing:
+    mirror: Mirror
+    app: str
+
+    def __call__(self, device: Device, _: Person) -> list[str]:
+        self.mirror.sync(device)
+        return list(ask(device, self.app, {"k": max(_EXAMPLES) + 1}))
 
 
 @dataclass(frozen=True)
@@ -63,6 +134,5 @@ def _score(person: Person, rank: Callable[[list[str], str], list[str]]) -> Score
     return at10, at1
 
 
-def _average(scores: list[Score | None]) -> Hits:
-    measured = [score for score in scores if score is not None]
-    return Hits(*np.mean(measured, axis=0).tolist()) if measured else Hits(None, None)
+def _measured(scores: list[Score | None]) -> NDArray[np.float64]:
+    return np.array([score for score in scores if score is not None])

@@ -10,6 +10,7 @@ from homebody.core.errors import InputError
 
 BUNDLE = "app.bundle"
 RESULT = "result.json"
+REPORT = "report.html"
 _FORMAT = "homebody/run/1"
 
 

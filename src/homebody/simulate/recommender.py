@@ -6,6 +6,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
 from homebody.apps import softmax
 from homebody.apps.recommender import training
 from homebody.apps.recommender.task import graph
@@ -14,9 +16,9 @@ from homebody.core.errors import InputError
 from homebody.core.graph import Graph
 from homebody.core.manifest import Manifest, Reads
 from homebody.device.device import Device
-from homebody.simulate import folder, population
+from homebody.simulate import budgets, folder, population, report, verdicts
 from homebody.simulate.conditions import Conditions, Progress
-from homebody.simulate.evaluation import evaluate
+from homebody.simulate.evaluation import Evaluation
 from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Log, read_catalogue, read_log
 from homebody.simulate.mirror import ask
@@ -35,7 +37,7 @@ _DEMO_USERS, _DEMO_ITEMS = 12_000, 300
 @dataclass(frozen=True)
 class _Options:
     conditions: Conditions
-    epsilon: float = 1.0
+    epsilons: tuple[float, ...] = (1.0,)
     delta: float = 1e-6
     model: Model = "cooccurrence"
     rounds: int | None = None
@@ -51,7 +53,8 @@ class _Options:
             raise InputError("The co-occurrence model sets its own rounds. Add --model softmax.")
         if self.rounds is not None and self.rounds < 1:
             raise InputError(f"rounds must be at least 1, not {self.rounds}.")
-        budget.rho_for(self.epsilon, self.delta)
+        for epsilon in self.epsilons:
+            budget.rho_for(epsilon, self.delta)
 
 
 def simulate(
@@ -65,7 +68,7 @@ def simulate(
     encoding: str = "utf-8",
     model: Model = "cooccurrence",
     rounds: int | None = None,
-    epsilon: float = 1.0,
+    epsilon: budgets.Budgets = 1.0,
     delta: float = 1e-6,
     seal: training.Seal = "enclave",
     isolation: Isolation = "pooled",
@@ -78,13 +81,15 @@ def simulate(
     """Give each user of `log` a device, train the recommender privately, and measure it.
 
     The arguments are the options of `homebody simulate`. `progress` is called with a stage's name,
-    the devices done and their total.
+    the devices done and their total. With several budgets the result is that of the first, and
+    its `tradeoff` has them all.
     """
     started = clock.monotonic()
     conditions = Conditions(
         isolation=isolation, network=network, cluster=cluster, seed=seed, progress=progress
     )
-    options = _Options(conditions, epsilon, delta, model, rounds, seal, folder.writable(out))
+    epsilons = tuple(budgets.checked(epsilon))
+    options = _Options(conditions, epsilons, delta, model, rounds, seal, folder.writable(out))
     events = read_log(log, user=user, item=item, time=time, encoding=encoding)
     warnings, notes = list(events.warnings), []
     if test is None:
@@ -95,15 +100,15 @@ def simulate(
         train, held = Users.all(events), Users.all(others, base=len(events.users))
         warnings += others.warnings + _overlap(events, others)
     if items is None:
-        catalogue = events.items
+        catalogue = dict.fromkeys(events.items, "")
         warnings.append(
             "The log's items stand in for the public catalogue, and that list is not private. "
             "Give the real one with --items."
         )
     else:
-        catalogue = list(read_catalogue(items, item=item, encoding=encoding))
-        warnings += _unlisted(events, catalogue)
-    return _run(train, held, catalogue, options, started, warnings, notes)
+        catalogue = read_catalogue(items, item=item, encoding=encoding)
+        warnings += _unlisted(events, list(catalogue))
+    return _run(Evaluation(_APP, train, held, catalogue), options, started, warnings, notes)
 
 
 def demo(progress: Progress | None = None) -> Result:
@@ -113,21 +118,40 @@ def demo(progress: Progress | None = None) -> Result:
     log = Log(users, [f"item-{n:03}" for n in range(_DEMO_ITEMS)], offsets, item, None, [])
     note = "This population is generated, not real. Try your own log with `homebody simulate`."
     options = _Options(Conditions(progress=progress))
-    return _run(*hold_out(log, 0), log.items, options, started, [], [note])
+    evaluation = Evaluation(_APP, *hold_out(log, 0), dict.fromkeys(log.items, ""))
+    return _run(evaluation, options, started, [], [note])
 
 
 def _run(
-    train: Users,
-    test: Users,
-    catalogue: list[str],
-    options: _Options,
-    started: float,
-    warnings: list[str],
-    notes: list[str],
+    evaluation: Evaluation, options: _Options, started: float, warnings: list[str], notes: list[str]
 ) -> Result:
-    rho = budget.rho_for(options.epsilon, options.delta)
     prepare = _softmax if options.model == "softmax" else _cooccurrence
-    task, code, content, advice = prepare(len(train), catalogue, options)
+    devices, items = len(evaluation.train), list(evaluation.catalogue)
+    # All are planned first, so that a budget that can't run is refused before any long work.
+    plans = {epsilon: prepare(devices, items, epsilon, options) for epsilon in options.epsilons}
+    runs, models = zip(
+        *(_train(evaluation, epsilon, plan, options) for epsilon, plan in plans.items()),
+        strict=True,
+    )
+    result: Result = replace(
+        runs[0],
+        seconds=round(clock.monotonic() - started, 2),
+        warnings=warnings + runs[0].warnings,
+        notes=notes + runs[0].notes,
+        tradeoff=budgets.tradeoff(runs),
+    )
+    if options.out is not None:
+        folder.save(options.out, result.to_dict(), {folder.BUNDLE: models[0]})
+        report.write(options.out, result)
+    return result
+
+
+def _train(
+    evaluation: Evaluation, epsilon: float, plan: _Prepared, options: _Options
+) -> tuple[Result, bytes]:
+    task, code, content, advice = plan
+    train, items = evaluation.train, len(evaluation.catalogue)
+    rho = budget.rho_for(epsilon, options.delta)
     with options.conditions.world(rho) as world:
         _publish(world, task, code, content)
         if options.model == "softmax":
@@ -135,32 +159,36 @@ def _run(
         else:
             results, model = world.complete(_TASK, train)
             advice = advice + results["warnings"]
-        quality = evaluate(world, _APP, train, test, catalogue)
+        quality, comparisons = evaluation.of(world)
+        examples = evaluation.examples(world) if epsilon == options.epsilons[0] else []
     if quality.private.at10 is None:
         advice.append("No test user has two distinct items, so quality could not be measured.")
     spent = budget.to_rho(world.most_spent)
     result = Result(
         devices=len(train),
-        test_devices=len(test),
+        test_devices=len(evaluation.test),
         events=int((train.log.offsets[train.chosen + 1] - train.log.offsets[train.chosen]).sum()),
-        items=len(catalogue),
+        items=items,
         rounds=len(world.seen),
         reports=sum(seen.reports for seen in world.seen),
-        seconds=round(clock.monotonic() - started, 2),
-        warnings=warnings + world.warnings + advice,
-        notes=[*notes, "The evaluation reads the raw log, and is not itself a private release."],
+        seconds=0,
+        warnings=world.warnings + advice,
+        notes=["The evaluation reads the raw log, and is not itself a private release."],
         privacy=Privacy(budget.epsilon_for(spent, options.delta), options.delta, spent),
         protection=world.protection(),
         quality=quality,
         business_saw=world.seen,
+        comparisons=comparisons,
+        examples=examples,
+        verdict=verdicts.on_quality(comparisons, items),
     )
-    if options.out is not None:
-        folder.save(options.out, result.to_dict(), {folder.BUNDLE: model})
-    return result
+    return result, model
 
 
-def _cooccurrence(devices: int, catalogue: list[str], options: _Options) -> _Prepared:
-    rho = budget.rho_for(options.epsilon, options.delta)
+def _cooccurrence(
+    devices: int, catalogue: list[str], epsilon: float, options: _Options
+) -> _Prepared:
+    rho = budget.rho_for(epsilon, options.delta)
     try:
         plan = training.plan(devices, len(catalogue), rho, options.seal)
     except ValueError as error:
@@ -169,8 +197,8 @@ def _cooccurrence(devices: int, catalogue: list[str], options: _Options) -> _Pre
     return graph(plan).build(), code, training.catalogue_content(catalogue), plan.warnings
 
 
-def _softmax(devices: int, catalogue: list[str], it: _Options) -> _Prepared:
-    task = softmax.graph(catalogue, devices, it.epsilon, it.delta, it.rounds, it.seal)
+def _softmax(devices: int, catalogue: list[str], epsilon: float, it: _Options) -> _Prepared:
+    task = softmax.graph(catalogue, devices, epsilon, it.delta, it.rounds, it.seal)
     code = b"from homebody.apps.softmax import on_request\n"
     return task.build(), code, softmax.catalogue_content(catalogue), []
 

@@ -1,10 +1,17 @@
 """What a simulation reports."""
 
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
 
 from homebody.core.formats import Record
+from homebody.simulate.statistics_bias import Bias
+
+_ROUTINE = {"devices", "count_noise", "trained", "evaluated", "clip", "rate"}  # left to the JSON
 
 
 class Privacy(Record, frozen=True):
@@ -48,7 +55,56 @@ class Quality(Record, frozen=True):
     non_private: Hits
 
 
-class Result(Record, frozen=True):
+class Estimate(Record, frozen=True):
+    """A figure, with its 95% interval if it has one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Comparison(Record, frozen=True):
+    """One hit rate over the test users. Differences are paired, user by user."""
+
+    users: int
+    private: Estimate
+    popularity: Estimate
+    non_private: Estimate
+    lift: Estimate  # private − popularity
+    gap: Estimate  # private − non_private
+    headroom: Estimate  # non_private − popularity
+
+
+class Example(Record, frozen=True):
+    """What the app showed for a made-up history, by title."""
+
+    history: list[str]
+    recommended: list[str]
+
+
+class Verdict(Record, frozen=True):
+    outcome: Literal["good", "mixed", "bad", "unknown"]
+    headline: str
+    reason: str
+    next_step: str
+
+
+class Alternative(Record, frozen=True):
+    """One of several budgets, with the warnings that the first did not have."""
+
+    privacy: Privacy
+    figures: dict[str, Estimate]
+    verdict: Verdict
+    warnings: list[str]
+
+
+class _Outcome(Record, frozen=True):
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        return dict(msgspec.to_builtins(self))
+
+
+class Result(_Outcome, frozen=True):
     devices: int
     test_devices: int
     events: int
@@ -62,10 +118,49 @@ class Result(Record, frozen=True):
     protection: Protection
     quality: Quality
     business_saw: list[Seen]
+    comparisons: dict[str, Comparison]
+    examples: list[Example]
+    verdict: Verdict
+    tradeoff: list[Alternative] = msgspec.field(default_factory=list)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        return dict(msgspec.to_builtins(self))
+    def figures(self) -> dict[str, Estimate]:
+        return {name: each.private for name, each in self.comparisons.items()}
+
+
+class Statistics(_Outcome, frozen=True):
+    """`rows` are the private release. `bias`, `warnings` and `verdict` come from the raw log."""
+
+    columns: list[str]
+    rows: list[dict[str, Any]]
+    devices: int
+    rounds: int
+    seconds: float
+    warnings: list[str]
+    privacy: Privacy
+    protection: Protection
+    bias: list[Bias]
+    business_saw: list[Seen]
+    verdict: Verdict
+    tradeoff: list[Alternative] = msgspec.field(default_factory=list)
+
+    def figures(self) -> dict[str, Estimate]:
+        return {f"margin of {name}": Estimate(size) for name, size in margins(self.rows).items()}
+
+
+def margin(row: Mapping[str, Any]) -> float | None:
+    """Half the width of a row's interval."""
+    return (
+        None if None in (row["value"], row["low"], row["high"]) else (row["high"] - row["low"]) / 2
+    )
+
+
+def margins(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """Each metric's median margin, unless that is unbounded."""
+    found = defaultdict(list)
+    for row in rows:
+        found[row["metric"]].append(math.inf if (size := margin(row)) is None else size)
+    medians = {name: statistics.median(sizes) for name, sizes in found.items()}
+    return {name: size for name, size in medians.items() if size < math.inf}
 
 
 class Version(Record, frozen=True):
@@ -79,7 +174,13 @@ class Version(Record, frozen=True):
     file: str | None  # inside the run's folder
 
 
-class Trained(Record, frozen=True):
+def metric_names(curve: Iterable[Version]) -> list[str]:
+    """Those worth showing, the loss first."""
+    names = dict.fromkeys(n for version in curve for n in version.metrics if n not in _ROUTINE)
+    return sorted(names, key=lambda name: name != "loss")
+
+
+class Trained(_Outcome, frozen=True):
     app: str
     task: str
     devices: int
@@ -94,7 +195,13 @@ class Trained(Record, frozen=True):
     protection: Protection
     curve: list[Version]
     inputs: dict[str, str]  # what a resumed run must have too
+    verdict: Verdict
+    tradeoff: list[Alternative] = msgspec.field(default_factory=list)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        return dict(msgspec.to_builtins(self))
+    def figures(self) -> dict[str, Estimate]:
+        """Means over the last quarter of the rounds, as one round's figure is noisy."""
+        last, found = self.curve[len(self.curve) * 3 // 4 :], {}
+        for name in metric_names(last):
+            if values := [v for version in last if (v := version.metrics.get(name)) is not None]:
+                found[f"final {name}"] = Estimate(statistics.mean(values))
+        return found

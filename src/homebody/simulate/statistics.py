@@ -15,40 +15,20 @@ from homebody.apps.statistics import Query, graph, read_query
 from homebody.apps.statistics.rows import MAX_EVENTS
 from homebody.core import budget, checker
 from homebody.core.errors import InputError, Refused
-from homebody.core.formats import Record
 from homebody.core.manifest import Manifest, Reads
 from homebody.device.device import Device
-from homebody.simulate import folder
+from homebody.simulate import budgets, folder, report, verdicts
 from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Rows, read_rows
-from homebody.simulate.result import Privacy, Protection, Seen
-from homebody.simulate.statistics_bias import Bias, Truth, compare, summarize
+from homebody.simulate.result import Privacy, Statistics
+from homebody.simulate.statistics_bias import Truth, compare, summarize
 from homebody.simulate.statistics_events import Stretch, read_times
 from homebody.simulate.times import DAY, Seconds
 from homebody.simulate.world import World
 
 _APP, _TASK = "statistics", "query"
 _CODE = b"import homebody.apps.statistics\n"  # so a sandbox loads it before its clock starts
-
-
-class Statistics(Record, frozen=True):
-    """`rows` are the private release. `bias` and `warnings` come from the raw log."""
-
-    columns: list[str]
-    rows: list[dict[str, Any]]
-    devices: int
-    rounds: int
-    seconds: float
-    warnings: list[str]
-    privacy: Privacy
-    protection: Protection
-    bias: list[Bias]
-    business_saw: list[Seen]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        return dict(msgspec.to_builtins(self))
 
 
 def stats(
@@ -58,7 +38,7 @@ def stats(
     user: str | None = None,
     time: str | None = None,
     encoding: str = "utf-8",
-    epsilon: float | None = None,
+    epsilon: budgets.Budgets | None = None,
     delta: float | None = None,
     seal: str | None = None,
     isolation: Isolation = "pooled",
@@ -71,22 +51,49 @@ def stats(
     """Run a query, from a TOML file or as its table, on a device for each user of `log`.
 
     The arguments are the options of `homebody stats`. `epsilon`, `delta` and `seal` override the
-    query's own, which default to 1, 1e-6 and "enclave".
+    query's own, which default to 1, 1e-6 and "enclave". With several budgets the result is that of
+    the first, and its `tradeoff` has them all.
     """
     started, out = clock.monotonic(), folder.writable(out)
     conditions = Conditions(
         isolation=isolation, network=network, cluster=cluster, seed=seed, progress=progress
     )
+    epsilons = [] if epsilon is None else budgets.checked(epsilon)
     table = query if isinstance(query, Mapping) else _read_table(Path(query))
     rows = read_rows(log, user=user, encoding=encoding)
     asked = read_query(table, rows.columns)
-    epsilon = asked.epsilon if epsilon is None else epsilon
     delta = asked.delta if delta is None else delta
-    task = checker.check(graph(asked, epsilon, delta, seal or asked.seal).build())
+    tasks = [
+        checker.check(graph(asked, each, delta, seal or asked.seal).build())
+        for each in epsilons or [asked.epsilon]
+    ]
     # Times are read only where they matter, so that a gap in them refuses no other query.
     timed = asked.window_days or time or np.diff(rows.offsets).max() > MAX_EVENTS
     times, warnings = read_times(log, user, time, encoding) if timed else (None, [])
     periods = _periods(asked, rows, times, warnings)
+    truths = _truths(asked, periods, warnings)
+    runs = [_answer(asked, task, delta, periods, truths, conditions) for task in tasks]
+    result = msgspec.structs.replace(
+        runs[0],
+        seconds=round(clock.monotonic() - started, 2),
+        warnings=list(dict.fromkeys(rows.warnings + warnings + runs[0].warnings)),
+        tradeoff=budgets.tradeoff(runs),
+    )
+    if out is not None:
+        folder.save(out, result.to_dict(), {})
+        report.write(out, result)
+    return result
+
+
+def _answer(
+    asked: Query,
+    task: checker.Checked,
+    delta: float,
+    periods: list[Stretch],
+    truths: list[tuple[Truth, Truth]],
+    conditions: Conditions,
+) -> Statistics:
+    warnings: list[str] = []
     (exit_,) = task.exits.values()
     keys_delta = exit_.delta * asked.repeats
     with conditions.world(budget.to_rho(task.cost), keys_delta) as world:
@@ -98,23 +105,25 @@ def stats(
     if not any(found):
         warnings.append("No key had enough users to be released. List the keys, or raise epsilon.")
     spent = checker.check(msgspec.structs.replace(task.graph, joins=len(periods)))
-    result = Statistics(
+    rows = [_period(asked, p) | row for p, some in zip(periods, found, strict=True) for row in some]
+    bias = summarize(
+        each
+        for truth, some in zip(truths, found, strict=True)
+        for each in compare(asked, *truth, some)
+    )
+    return Statistics(
         columns=[*_period(asked, periods[0]), *asked.group_by, "metric", "value", "low", "high"],
-        rows=[
-            _period(asked, p) | row for p, some in zip(periods, found, strict=True) for row in some
-        ],
-        bias=_bias(asked, periods, found, warnings),
-        devices=len(rows.users),
+        rows=rows,
+        bias=bias,
+        devices=len(periods[0]),
         rounds=len(periods),
-        seconds=round(clock.monotonic() - started, 2),
-        warnings=list(dict.fromkeys(rows.warnings + warnings + world.warnings)),
+        seconds=0,
+        warnings=list(dict.fromkeys(warnings + world.warnings)),
         privacy=Privacy(*spent.guarantee(delta - keys_delta), budget.to_rho(world.most_spent)),
         protection=world.protection(),
         business_saw=world.seen,
+        verdict=verdicts.on_intervals(rows, bias),
     )
-    if out is not None:
-        folder.save(out, result.to_dict(), {})
-    return result
 
 
 def _read_table(path: Path) -> dict[str, Any]:
@@ -193,11 +202,10 @@ def _period(query: Query, period: Stretch) -> dict[str, str]:
     return {"period": str(date(1970, 1, 1) + timedelta(period.end / DAY - query.every_days))}
 
 
-def _bias(
-    query: Query, periods: list[Stretch], found: list[list[dict[str, Any]]], warnings: list[str]
-) -> list[Bias]:
-    compared, cut, rows, skipped = list[tuple[str, float, float]](), set(), 0, 0
-    for period, released in zip(periods, found, strict=True):
+def _truths(query: Query, periods: list[Stretch], warnings: list[str]) -> list[tuple[Truth, Truth]]:
+    """Each period's exact figures: from the raw log, and within the bounds."""
+    truths, cut, rows, skipped = [], set(), 0, 0
+    for period in periods:
         raw, bounded = Truth(query, bounded=False), Truth(query, bounded=True)
         for user in range(len(period)):
             places = period.places(user)
@@ -206,7 +214,7 @@ def _bias(
             bounded.add([period.log.rows[at] for at in kept])
             if len(kept) < len(places):
                 cut.add(user)
-        compared += compare(query, raw, bounded, released)
+        truths.append((raw, bounded))
         rows, skipped = rows + raw.rows, skipped + raw.skipped
     if cut:
         warnings.append(
@@ -220,4 +228,4 @@ def _bias(
         )
     if not rows:
         warnings.append("The SQL gave no rows for any user, so every figure is noise.")
-    return summarize(compared)
+    return truths

@@ -1,8 +1,9 @@
 """Trains a business's own app on a log, with a device for each user."""
 
 import time as clock
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -12,14 +13,14 @@ from homebody.author.folder import read_app
 from homebody.core import budget
 from homebody.core.errors import InputError
 from homebody.core.formats import digest
-from homebody.core.graph import Seal
+from homebody.core.graph import Graph, Seal
 from homebody.core.manifest import Manifest
 from homebody.enclave.platform import measure
-from homebody.simulate import folder, training_folder, training_plan
+from homebody.simulate import budgets, folder, report, training_folder, training_plan, verdicts
 from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.fleet import Isolation
 from homebody.simulate.result import Privacy, Trained, Version
-from homebody.simulate.training_log import read_examples
+from homebody.simulate.training_log import Examples, read_examples
 from homebody.simulate.training_rounds import Training, cohort_count
 
 
@@ -32,7 +33,7 @@ def train(
     item: str | None = None,
     time: str | None = None,
     encoding: str = "utf-8",
-    epsilon: float | None = None,
+    epsilon: budgets.Budgets | None = None,
     delta: float = 1e-6,
     seal: Seal | None = None,
     raise_caps: bool = False,
@@ -49,13 +50,15 @@ def train(
     """Run a task of the app in the folder `app`, round by round.
 
     The arguments are the options of `homebody train`. `progress` is as for `simulate`, and
-    `on_round` is called with each new version of the model and the number of rounds.
+    `on_round` is called with each new version of the model and the number of rounds. With several
+    budgets the result is that of the first, and its `tradeoff` has them all.
     """
-    started, out = clock.monotonic(), folder.writable(out)
+    out = folder.writable(out)
     conditions = Conditions(
         isolation=isolation, network=network, cluster=cluster, seed=seed, progress=progress
     )
-    budget.rho_for(1.0 if epsilon is None else epsilon, delta)  # refuses a bad one by name
+    epsilons = [None] if epsilon is None else budgets.checked(epsilon)
+    budget.rho_for(epsilons[0] or 1.0, delta)  # refuses a bad one by name
     if resume and network:
         raise InputError(
             "The services of --network end with their run, and their keys too, so it can't be "
@@ -70,24 +73,18 @@ def train(
     graph = manifest.tasks[task]
     if seal is not None:
         graph = training_plan.with_seal(graph, seal)
-    if epsilon is not None:
-        graph = training_plan.with_budget(graph, epsilon, delta)
-    if not raise_caps:
-        training_plan.check_affordable(graph, delta)
-    manifest = replace(manifest, tasks=manifest.tasks | {task: graph})
+    graphs = {e: training_plan.with_budget(graph, e, delta) if e else graph for e in epsilons}
+    for each in graphs.values():
+        training_plan.needs(each)  # refuses what no owner could allow
+        if not raise_caps:
+            training_plan.check_affordable(each, delta)
     people = read_examples(log, user, item, time, encoding)
-    warnings = list(people.rows.warnings)
-    if len(people) < (count := cohort_count(graph)):
-        warnings.append(
-            f"{len(people):,} users can't fill {count:,} cohorts: some rounds are empty."
-        )
     source = msgspec.msgpack.encode((files, Path(app, "app.toml").read_bytes()))
     inputs = {
         "app": digest(source).hex(),
         "log": people.digest(),
         "version of Homebody": measure().hex(),
         "--task": task,
-        "--epsilon": str(epsilon and float(epsilon)),
         "--delta": str(delta),
         "--seal": str(seal),
         "--dropout": str(float(dropout)),
@@ -96,36 +93,72 @@ def train(
         "--cluster": str(cluster is not None),  # any cluster will do
         "--seed": str(seed),
     }
-    if out and resume and (result := training_folder.finished(out, inputs)):
-        return result
-    rho, keys = training_plan.needs(graph)
-    with (
-        training_folder.running(out, inputs, resume) if out else nullcontext() as lasting,
-        conditions.world(rho, keys, lasting) as world,
-    ):
-        notebook: MutableMapping[str, bytes] = {} if lasting is None else lasting
-        # An app may compose its graph with random first weights, so the first manifest stands.
-        first = notebook.setdefault("manifest", msgspec.msgpack.encode(manifest))
-        world.publish(msgspec.msgpack.decode(first, type=Manifest), files)
-        training = Training(world, task, notebook, delta, dropout, out, on_round)
-        bundle = training.finish(people)
-        last = training.curve[-1]
-        result = Trained(
-            app=manifest.name,
-            task=task,
-            devices=len(people),
-            events=len(people.items),
-            rounds=last.round,
-            reports=sum(version.reports for version in training.curve),
-            report_bytes=max(seen.report_bytes for seen in world.seen),
-            zero_reports=world.zero_reports,
-            seconds=round(clock.monotonic() - started, 2),
-            warnings=warnings + world.warnings,
-            privacy=Privacy(budget.epsilon_for(last.rho, delta), delta + keys, last.rho),
-            protection=world.protection(),
-            curve=training.curve,
-            inputs=inputs,
-        )
-        if out:
-            folder.save(out, result.to_dict(), {folder.BUNDLE: bundle})
+    job = _Job(manifest, files, task, people, conditions, delta, dropout, resume, on_round)
+    places = training_folder.places(out, epsilons, resume)
+    runs = [
+        job.run(each, inputs | {"--epsilon": str(e)}, place)
+        for (e, each), place in zip(graphs.items(), places, strict=True)
+    ]
+    result = replace(runs[0], tradeoff=budgets.tradeoff(runs))
+    if out:
+        folder.save(out, result.to_dict(), {})
+        report.write(out, result)
     return result
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What the runs of every budget have in common."""
+
+    manifest: Manifest
+    files: Mapping[str, bytes]
+    task: str
+    people: Examples
+    conditions: Conditions
+    delta: float
+    dropout: float
+    resume: bool
+    on_round: Callable[[Version, int], None] | None
+
+    def run(self, graph: Graph, inputs: dict[str, str], out: Path | None) -> Trained:
+        if out and self.resume and (result := training_folder.finished(out, inputs)):
+            return result
+        started, task, people, delta = clock.monotonic(), self.task, self.people, self.delta
+        manifest = replace(self.manifest, tasks=self.manifest.tasks | {task: graph})
+        warnings = list(people.rows.warnings)
+        if len(people) < (count := cohort_count(graph)):
+            warnings.append(
+                f"{len(people):,} users can't fill {count:,} cohorts: some rounds are empty."
+            )
+        rho, keys = training_plan.needs(graph)
+        with (
+            training_folder.running(out, inputs, self.resume) if out else nullcontext() as lasting,
+            self.conditions.world(rho, keys, lasting) as world,
+        ):
+            notebook: MutableMapping[str, bytes] = {} if lasting is None else lasting
+            # An app may compose its graph with random first weights, so the first manifest stands.
+            first = notebook.setdefault("manifest", msgspec.msgpack.encode(manifest))
+            world.publish(msgspec.msgpack.decode(first, type=Manifest), self.files)
+            training = Training(world, task, notebook, delta, self.dropout, out, self.on_round)
+            bundle = training.finish(people)
+            last = training.curve[-1]
+            result = Trained(
+                app=manifest.name,
+                task=task,
+                devices=len(people),
+                events=len(people.items),
+                rounds=last.round,
+                reports=sum(version.reports for version in training.curve),
+                report_bytes=max(seen.report_bytes for seen in world.seen),
+                zero_reports=world.zero_reports,
+                seconds=round(clock.monotonic() - started, 2),
+                warnings=warnings + world.warnings,
+                privacy=Privacy(budget.epsilon_for(last.rho, delta), delta + keys, last.rho),
+                protection=world.protection(),
+                curve=training.curve,
+                inputs=inputs,
+                verdict=verdicts.on_learning(training.curve, world.zero_reports),
+            )
+            if out:
+                folder.save(out, result.to_dict(), {folder.BUNDLE: bundle})
+        return result

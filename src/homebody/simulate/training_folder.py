@@ -1,7 +1,7 @@
 """A training run's folder: it holds the world until the run ends, and then the result."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -15,6 +15,17 @@ from homebody.simulate.training_rounds import MODELS
 
 UNFINISHED = "unfinished-run"
 _DISCARDED = ".finished-run"
+_OTHERS = "alternatives"
+
+
+def places(out: Path | None, epsilons: Sequence[float | None], resume: bool) -> list[Path | None]:
+    """A folder for each budget's run, so that each can be resumed. The first has `out` itself."""
+    if out is None:
+        return [None] * len(epsilons)
+    if not resume:
+        for other in out.glob(f"{_OTHERS}/epsilon-*/{UNFINISHED}"):
+            raise _unfinished(out, other)
+    return [out, *(out / _OTHERS / f"epsilon-{each}" for each in epsilons[1:])]
 
 
 def finished(out: Path, inputs: dict[str, str]) -> Trained | None:
@@ -39,18 +50,22 @@ def running(out: Path, inputs: dict[str, str], resume: bool) -> Iterator[Noteboo
     with closing(Notebook(out / UNFINISHED)) as notebook:
         if "inputs" not in notebook:
             earlier = (out / MODELS).glob("round-[0-9]*.*")
-            for path in (out / folder.RESULT, out / folder.BUNDLE, *earlier):
+            for path in (out / folder.RESULT, out / folder.REPORT, out / folder.BUNDLE, *earlier):
                 path.unlink(missing_ok=True)
+            for path in out.glob(f"{_OTHERS}/epsilon-*"):
+                shutil.rmtree(path)
             notebook["inputs"] = msgspec.json.encode(inputs)
         elif not resume:
-            raise InputError(
-                f"{out} holds an unfinished run. Go on with --resume, or delete {notebook.folder}."
-            )
+            raise _unfinished(out, notebook.folder)
         _check_same(out, msgspec.json.decode(notebook["inputs"]), inputs)
         yield notebook
     shutil.rmtree(out / _DISCARDED, ignore_errors=True)
     # Renamed first, as half a world must never be resumed.
     shutil.rmtree(notebook.folder.rename(out / _DISCARDED))
+
+
+def _unfinished(out: Path, world: Path) -> InputError:
+    return InputError(f"{out} holds an unfinished run. Go on with --resume, or delete {world}.")
 
 
 def _check_same(out: Path, before: dict[str, str], now: dict[str, str]) -> None:

@@ -1,0 +1,133 @@
+"""One self-contained page about a run, made from its result alone.
+
+The page gets sent around, so it shows no user's history, and no text that a warning quotes.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from homebody import pages
+from homebody.pages import charts
+from homebody.pages.charts import Bar, Line
+from homebody.simulate import folder, verdicts
+from homebody.simulate.report import words
+from homebody.simulate.result import Alternative, Result, Statistics, Trained, metric_names
+
+_MOST_CHARTS, _MOST_BARS, _MOST_ROWS = 8, 12, 500
+_MODELS = {
+    "private": "Private model",
+    "popularity": "Most popular items",
+    "non_private": "Model with no privacy",
+}
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1|(?<= First: ).*""", re.DOTALL)
+
+
+def write(out: Path, result: Result | Statistics | Trained) -> None:
+    folder.write(out, {folder.REPORT: render(result).encode("utf-8", "replace")})
+
+
+def render(result: Result | Statistics | Trained) -> str:
+    if isinstance(result, Result):
+        template, values = "recommender.html", _recommender(result)
+    elif isinstance(result, Statistics):
+        template, values = "statistics.html", _statistics(result)
+    else:
+        template, values = "training.html", _training(result)
+    warnings = result.warnings + [
+        f"At ε = {each.privacy.epsilon:.3g}: {warning}"
+        for each in result.tradeoff
+        for warning in each.warnings
+    ]
+    return pages.render(
+        __name__,
+        template,
+        result=result,
+        words=words,
+        warnings=[_QUOTED.sub("[left out]", warning) for warning in warnings],
+        tradeoff=sorted(result.tradeoff, key=lambda each: each.privacy.epsilon),
+        **values,
+    )
+
+
+def _recommender(result: Result) -> dict[str, Any]:
+    name = verdicts.measure(result.items)
+    values: dict[str, Any] = {"measure": name, "models": _MODELS, "curves": {}}
+    if it := result.comparisons.get(name):
+        rates = zip(_MODELS.values(), (it.private, it.popularity, it.non_private), strict=True)
+        rows = [
+            Bar(label, e.value, e.low, e.high, 4 if n else 1) for n, (label, e) in enumerate(rates)
+        ]
+        values["chart"] = charts.bars(f"{name} of the three models", rows, axis=name, percent=True)
+        levels = [(row.label, row.value) for row in rows[:0:-1]]
+        values["curves"] = _curves(result.tradeoff, [name], levels, percent=True)
+    return values
+
+
+def _statistics(result: Statistics) -> dict[str, Any]:
+    keys, drawn = result.columns[:-4], []
+    for metric in list(dict.fromkeys(row["metric"] for row in result.rows))[:_MOST_CHARTS]:
+        rows = [
+            Bar(_group(row, keys), row["value"], row["low"], row["high"])
+            for row in result.rows
+            if row["metric"] == metric
+        ]
+        shown = rows
+        if len(rows) > _MOST_BARS:
+            shown = sorted(rows, key=lambda bar: -abs(bar.value or 0))[:_MOST_BARS]
+        drawn.append((metric, charts.bars(f"{metric} by group", shown), len(shown), len(rows)))
+    table = [
+        (
+            _group(row, keys),
+            row["metric"],
+            words.rounded(row["value"], row["low"], row["high"], places=1),
+            verdicts.is_useful(row),
+        )
+        for row in result.rows[:_MOST_ROWS]
+    ]
+    return {"charts": drawn, "table": table, "curves": _curves(result.tradeoff)}
+
+
+def _group(row: dict[str, Any], keys: list[str]) -> str:
+    return " · ".join(str(row[key]) or "(empty)" for key in keys) or "Everyone"
+
+
+def _training(result: Trained) -> dict[str, Any]:
+    rounds, names = [v.round for v in result.curve], metric_names(result.curve)[:_MOST_CHARTS]
+
+    def chart(name: str, values: Sequence[float | None]) -> str:
+        return charts.lines(f"{name} by round", [Line(name, rounds, values)], x_axis="Round")
+
+    return {
+        "names": names,
+        "charts": [chart(name, [v.metrics.get(name) for v in result.curve]) for name in names],
+        "spent": chart("ε spent so far", [v.epsilon for v in result.curve]),
+        "curves": _curves(result.tradeoff),
+    }
+
+
+def _curves(
+    runs: Sequence[Alternative],
+    names: Sequence[str] = (),
+    levels: Sequence[tuple[str, float | None]] = (),
+    percent: bool = False,
+) -> dict[str, str]:
+    """A chart against ε for each named figure, or else for all."""
+    found: dict[str, str] = {}
+    for name in names or list(dict.fromkeys(n for run in runs for n in run.figures))[:_MOST_CHARTS]:
+        points = [
+            (float(f"{run.privacy.epsilon:.3g}"), it.value, it.low, it.high)
+            for run in runs
+            if (it := run.figures.get(name))
+        ]
+        if points:
+            found[name] = charts.lines(
+                f"{name} against ε",
+                [Line(name, *zip(*points, strict=True))],
+                x_axis="ε (smaller is more private)",
+                references=levels,
+                percent=percent,
+                log_x=True,
+            )
+    return found

@@ -1,0 +1,62 @@
+"""The wording that the terminal and the report share."""
+
+import math
+from typing import NamedTuple
+
+from homebody.simulate.result import Estimate, Protection
+
+ALTERNATIVES = (
+    "These runs are alternatives, each on fresh simulated devices. On real devices their budgets "
+    "would add up, so choose one. Other figures and any saved model are from the first listed."
+)
+
+_MEANING = {  # whether it protected as in a deployment, and how
+    "enforced": (True, "the kernel confined the business's code"),
+    "off": (False, "this machine can't confine code (see `homebody doctor`)"),
+    "pooled": (False, "one worker served many devices; real ones fork for each call"),
+    "strict": (True, "a fresh process for each call"),
+    # One account holds every party's keys in a simulation, so neither seal keeps it out.
+    "enclave": (False, "reports were encrypted to a key that two coordinators shared"),
+    "split": (
+        False,
+        "two aggregators each summed one share of the reports, and added the full noise",
+    ),
+    "local": (True, "each device added its own noise, and trusted nobody"),
+    "none": (None, "there was no enclave to attest"),
+    "simulated": (False, "this enclave protects nothing from its host"),
+    "snp": (True, "an AMD SEV-SNP chip vouched for this enclave"),
+    "snp-test-root": (False, "a test root vouched for this enclave, which proves nothing"),
+    "secret": (True, "exact discrete Gaussian, from a key that is now deleted"),
+    "seeded": (False, "anyone with the seed can remove it, so the result is not private"),
+}
+_LOCAL = {"secret": (True, "randomized answers, from keys that are now deleted")}
+
+
+class Meaning(NamedTuple):
+    name: str
+    state: str
+    real: bool | None  # None where there was no need for it
+    meaning: str
+
+
+def protections(protection: Protection) -> list[Meaning]:
+    words, found = _MEANING | _LOCAL if protection.seal == "local" else _MEANING, []
+    for name in protection.__struct_fields__:
+        state = getattr(protection, name)
+        real, meanings = zip(*(words[each] for each in state.split(" and ")), strict=True)
+        found.append(Meaning(name, state, None if None in real else all(real), "; ".join(meanings)))
+    return found
+
+
+def estimate(it: Estimate, style: str = ".3g") -> str:
+    interval = "" if it.low is None else f" ({it.low:{style}} to {it.high:{style}})"
+    return f"{it.value:{style}}{interval}"
+
+
+def rounded(
+    value: float | None, low: float | None, high: float | None, places: int = 3
+) -> list[float | None]:
+    """To so many places of the interval's width, as further digits are noise."""
+    width = 1.0 if low is None or high is None else high - low
+    digits = max(1, places - math.floor(math.log10(width))) if width > 0 else 6
+    return [None if x is None else round(x, digits) + 0.0 for x in (value, low, high)]
