@@ -99,9 +99,10 @@ def _training(result: Trained) -> dict[str, Any]:
     def chart(name: str, values: Sequence[float | None]) -> str:
         return charts.lines(f"{name} by round", [Line(name, rounds, values)], x_axis="Round")
 
+    series = {name: [v.metrics.get(name) for v in result.curve] for name in names}
     return {
         "names": names,
-        "charts": [chart(name, [v.metrics.get(name) for v in result.curve]) for name in names],
+        "charts": [chart(name, some) for name, some in series.items() if set(some) != {None}],
         "spent": chart("ε spent so far", [v.epsilon for v in result.curve]),
         "curves": _curves(result.tradeoff),
     }
