@@ -100,6 +100,12 @@ def test_each_devices_answer_is_never_listed(operator, run):
     ]
 
 
+def test_a_failed_task_shows_its_cause_as_inert_text(host, operator):
+    task = host.finish(host.start(counting(then="broken")[0]))
+    assert "a slip in" in (text := operator.get(f"/console/tasks/{task['id']}").text)
+    assert "\x1b" not in text
+
+
 def test_lists_are_paged_and_lose_nothing(host, operator, run, finished, monkeypatch):
     for _ in range(2):
         run(counting()[0])

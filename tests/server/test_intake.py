@@ -102,7 +102,7 @@ def test_a_flood_is_told_when_to_come_back(serve, storage, monkeypatch):
         def monotonic(self):
             return self.now
 
-    monkeypatch.setattr(intake, "time", clock := Clock())
+    monkeypatch.setattr(limits, "time", clock := Clock())
     client = serve(uploads_a_minute=2)
     assert [send(client, n.to_bytes(SIZE)) for n in (1, 2)] == ["stored"] * 2
     refused = client.post(PATH, content=REPORT)

@@ -65,6 +65,8 @@ def test_the_printed_commands_work_and_ctrl_c_stops_everything(tmp_path):
         client = json.loads((folder / "client.json").read_text())
         assert read_trust(Path(client["trust"])).quorum.threshold == 2
         assert (folder / "client.json").stat().st_mode & 0o077 == 0
+        assert f"{client['server']}/console" in "".join(lines)
+        assert (folder / "server/console.secret").read_text().strip() not in "".join(lines)
         assert "simulated" in "".join(lines)
         assert client["token"] not in "".join(lines)
         commands = [shlex.split(line)[1:] for line in lines if line.startswith("  homebody ")]

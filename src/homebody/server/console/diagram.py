@@ -43,21 +43,23 @@ def lay_out(steps: list[Row]) -> Diagram:
     for step in steps:
         y = max([free[step.seal], *(boxes[name].y + _ROW for name in step.inputs)])
         boxes[step.name], free[step.seal] = Box(step, left[step.seal] + _MARGIN, y), y + _ROW
+    drawn = list(boxes.values())
     return Diagram(
         len(seals) * (_LANE + _GAP) - _GAP,
         max(free.values()),
         [(left[seal], _LANE, _TITLES[seal], seal is not None) for seal in seals],
-        list(boxes.values()),
-        [_arrow(boxes[name], box) for box in boxes.values() for name in box.step.inputs],
+        drawn,
+        [_arrow(boxes[name], box, drawn) for box in drawn for name in box.step.inputs],
     )
 
 
-def _arrow(source: Box, target: Box) -> str:
-    start, end = source.y + _TALL // 2, target.y + _TALL // 2
+def _arrow(source: Box, target: Box, boxes: list[Box]) -> str:
+    start, end = source.y + _TALL - 12, target.y + 12  # so that no arrow runs into another's tip
     if source.x != target.x:  # it turns in the gap beside its target
         way = 1 if source.x < target.x else -1
         leaves, arrives = source.x + _BOX * (way > 0), target.x + _BOX * (way < 0)
         return f"M{leaves} {start}H{arrives - way * (_MARGIN + _GAP // 2)}V{end}H{arrives}"
-    if target.y - source.y == _ROW:
+    if not any(box.x == source.x and source.y < box.y < target.y for box in boxes):
         return f"M{source.x + _BOX // 2} {source.y + _TALL}V{target.y}"
-    return f"M{source.x + _BOX} {start + 8}h{_MARGIN // 2}V{end - 8}H{target.x + _BOX}"
+    side, out = (source.x, -1) if source.step.seal == "device" else (source.x + _BOX, 1)
+    return f"M{side} {start}h{out * _MARGIN // 2}V{end}H{side}"

@@ -33,11 +33,9 @@ def task_page(
     if repeat is not None and repeat >= job.number:
         raise InputError(f"The task has {job.number:,} complete repeats. Choose one on its page.")
     end = 1 + (min(job.number, run.graph.repeats - 1) if repeat is None else repeat)
-    number, name = (
-        job.number - 1 if repeat is None else repeat,
-        name or next(iter(outputs.named), ""),
-    )
-    output, steps = outputs.named.get(name) if job.number else None, graphs.rows(checked)
+    number = job.number - 1 if repeat is None else repeat
+    name, steps = name or next(iter(outputs.named), ""), graphs.rows(checked)
+    output = outputs.named.get(name) if job.number else None
     return {
         "job": job,
         "graph": run.graph,
