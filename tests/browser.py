@@ -17,14 +17,18 @@ _QUIET = [
 ]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    """For one module: while it lives, Playwright holds this thread's event loop."""
+def launch_options():
     path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chrome")
     if not path:
         pytest.skip("needs chromium on PATH, or its path in CHROMIUM")
+    return {"executable_path": path, "args": _QUIET}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module: while it lives, Playwright holds this thread's event loop."""
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        chromium = playwright.chromium.launch(**launch_options())
         yield chromium
         chromium.close()
 
