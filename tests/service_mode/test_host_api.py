@@ -133,9 +133,9 @@ def test_acknowledged_events_outlive_a_crash_but_not_an_erase_or_a_no(serve, mon
         patch.setattr(Inbox, "deliver", lambda *_: None)
         served.record("erased")
         served.device.owner.erase(APP)
-        served.device.owner.set(consent={"personalize": False})
+        served.device.owner.set_child(True)
         served.record("forbidden")
-        served.device.owner.set(consent={"personalize": True})
+        served.device.owner.set_child(False)
         served.record(MARKER)
         assert served.events() == []
     assert MARKER.encode() not in (served.folder / "inbox.db").read_bytes()

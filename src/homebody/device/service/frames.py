@@ -2,7 +2,7 @@
 
 Guarantees: only the viewer gets a result or uses a link; anyone else gets the fallback. The
 headers, the size and the moments at which the parts leave follow from the bundle and from when the
-request was made.
+request was made. How long a browser takes to draw a result is hidden only up to `HOLD`.
 """
 
 import asyncio
