@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from homebody.core import budget, calls
+from homebody.core import budget, calls, checker
 from homebody.core.bundle import App
 from homebody.core.manifest import Signal
 from homebody.device import audit, clearance, signals
@@ -129,6 +129,11 @@ def _asks(home: Home, app: App) -> dict[str, Any]:
         "installed": home.registry.find(app.name) is not None,
         "reads": reads(home, app),
         "tasks": {name: task.purpose for name, task in manifest.tasks.items()},
+        "sends_to": {
+            name: sorted({"host" if each.to_host else "server" for each in exits.values()})
+            for name, task in manifest.tasks.items()
+            if (exits := checker.check(task).exits)
+        },
     }
 
 
