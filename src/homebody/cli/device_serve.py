@@ -23,6 +23,7 @@ def announced(
     with Device.open(home, key=key) as device, running(device, allowed, port, socket) as service:
         device.sync_in_background()  # it does nothing until the owner has set a server
         say([f"Hosts connect to {service.socket}", f"Frames come from {service.origin}"])
+        say([f"Your privacy centre (this link works once): {service.pairing_link()}"])
         say([*service.notes, "Press Ctrl-C to stop."])
         sys.stdout.flush()
         yield

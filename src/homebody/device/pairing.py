@@ -58,24 +58,26 @@ class Pairing:
             self._keep(replace(state, origin=origin, invited=digest(token.encode())))
         return f"{origin}/pair/{token}"
 
-    def redeem(self, token: str) -> Session | None:
+    def redeem(self, token: str) -> bool:
         with self._home.db.transaction():
             state = self._state()
-            if not hmac.compare_digest(digest(token.encode()), state.invited):
-                return None
-            self._keep(replace(state, invited=b""))
-            return self.session()
+            if right := hmac.compare_digest(digest(token.encode()), state.invited):
+                self._keep(replace(state, invited=b""))
+        return right
 
     def revoke(self) -> None:
         with self._home.db.transaction():
             self._keep(_State(os.urandom(32), self._state().origin))
 
-    def session(self) -> Session:
-        secret = self._state().secret
-        return Session(*(derive(secret, f"centre {use}")[:16].hex() for use in Session._fields))
+    def session(self, account: int) -> Session:
+        """For a browser under this account. Another account can't use a cookie that it catches."""
+        secret, context = self._state().secret, str(account).encode()
+        return Session(
+            *(derive(secret, f"centre {f}", context)[:16].hex() for f in Session._fields)
+        )
 
     def viewer(self) -> str:
-        """For the cookie that lets a browser see frames. It does not open the centre."""
+        """The key for the cookie that lets a browser see frames. It does not open the centre."""
         return derive(self._state().secret, "viewer").hex()
 
     def _state(self) -> _State:

@@ -23,6 +23,9 @@ from homebody.web.server import body
 _LARGEST_FORM = 2**20
 _MOST_NOTES = 32
 
+AccountOf = Callable[[Request], int | None]  # as the kernel knows it
+Welcome = Callable[[Request, Response], object]  # adds any other cookie of a paired browser
+
 
 class _Note(NamedTuple):
     """A form's outcome. It waits in memory, as an address would keep it in the history."""
@@ -32,9 +35,8 @@ class _Note(NamedTuple):
     form: actions.Form
 
 
-def routes(home: Home, welcome: Callable[[Response], object]) -> APIRouter:
-    """`welcome` adds any other cookie that a paired browser gets."""
-    centre, router = _Centre(home, welcome), APIRouter(include_in_schema=False)
+def routes(home: Home, account_of: AccountOf, welcome: Welcome) -> APIRouter:
+    centre, router = _Centre(home, account_of, welcome), APIRouter(include_in_schema=False)
 
     @router.get("/pair/{token}")
     def pair(request: Request, token: str) -> Response:
@@ -53,29 +55,31 @@ def routes(home: Home, welcome: Callable[[Response], object]) -> APIRouter:
 
 
 class _Centre:
-    def __init__(self, home: Home, welcome: Callable[[Response], object]) -> None:
-        self._owner, self._pairing, self._welcome = Owner(home), Pairing(home), welcome
+    def __init__(self, home: Home, account_of: AccountOf, welcome: Welcome) -> None:
+        self._owner, self._pairing = Owner(home), Pairing(home)
+        self._account_of, self._welcome = account_of, welcome
         self._notes = OrderedDict[str, _Note]()
 
     def pair(self, request: Request, token: str) -> Response:
         guard.check_window(request)
-        if (session := self._pairing.redeem(token)) is None:
+        session = self._session(request)
+        if not self._pairing.redeem(token):
             raise Refused("unpaired", "This link has been used, or a newer one has replaced it.")
         # After a redirect from another site's link, the browser would hold back a Strict cookie.
         response = _page("paired", path=session.path)
         response.headers["Refresh"] = f"0; url={session.path}"
-        return self._renewed(response, session)
+        return self._renewed(request, response, session)
 
     def show(self, request: Request, place: str, page: str) -> Response:
-        guard.check_paired(request, place, session := self._pairing.session())
+        guard.check_paired(request, place, session := self._session(request))
         query = request.query_params
         values = views.values(self._owner, page, query.get("business"), query.get("before", ""))
         note = self._notes.pop(query.get("note", ""), None)
         response = _page(page, page=page, token=session.form, note=note, **values)
-        return self._renewed(response, session)
+        return self._renewed(request, response, session)
 
     def post(self, request: Request, place: str, page: str, form: actions.Form) -> Response:
-        guard.check_paired(request, place, session := self._pairing.session())
+        guard.check_paired(request, place, session := self._session(request))
         guard.check_form(request, form.get("token", ""), session)
         business = request.query_params.get("business")
         try:
@@ -86,10 +90,15 @@ class _Centre:
             note = _Note(False, str(error), form)
         if page == "erase" and note.good:
             page, note = "business" if business else "", note._replace(form={})
-        query = {"business": business} if business else {}
+        query = {} if business is None else {"business": business}
         return RedirectResponse(
             f"{session.path}{page}?{urlencode(query | {'note': self._keep(note)})}", 303
         )
+
+    def _session(self, request: Request) -> Session:
+        if (account := self._account_of(request)) is None:
+            raise Refused("forbidden", "The device can't tell which account runs this browser.")
+        return self._pairing.session(account)
 
     def _keep(self, note: _Note) -> str:
         self._notes[name := secrets.token_hex(8)] = note
@@ -97,9 +106,9 @@ class _Centre:
             self._notes.popitem(last=False)
         return name
 
-    def _renewed(self, response: Response, session: Session) -> Response:
+    def _renewed(self, request: Request, response: Response, session: Session) -> Response:
         guard.keep_paired(response, session)
-        self._welcome(response)
+        self._welcome(request, response)
         return response
 
 

@@ -23,7 +23,7 @@ def values(owner: Owner, page: str, key: str | None, before: str) -> Data:
     found = {**given, "businesses": known, "business": known.get(key), "paged": bool(before)}
     match page:
         case "home":
-            sent = {each: owner.history(("upload",), each, limit=1) for each in known}
+            sent = {each: owner.history(_LEAVING, each, limit=1) for each in known}
             return found | {"sent": sent}
         case "business" if key in known:
             return found | _held(owner, key) | _rows(owner, _LEAVING, key, place)

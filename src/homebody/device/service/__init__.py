@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
+from homebody.device import centre
 from homebody.device.device import Device
 from homebody.device.pairing import Pairing
 from homebody.device.service import api, frames, listeners, loopback
@@ -26,6 +27,10 @@ class Service:
     web: FastAPI  # what the origin serves
     viewers: loopback.Viewers
     notes: list[str]  # for the owner to read at start-up
+
+    def pairing_link(self) -> str:
+        """Opens the privacy centre, once. It replaces any unused link."""
+        return Pairing(self.device._home).link(self.origin)
 
 
 @contextmanager
@@ -50,6 +55,7 @@ def running(
         viewers = loopback.Viewers(Pairing(desk.front).viewer, port)
         service = Service(device, origin, path, loopback.new_app(port), viewers, _notes(allowed))
         service.web.include_router(frames.routes(desk, viewers))
+        service.web.include_router(centre.routes(home, listeners.account_of, viewers.admit))
         for_calls = api.new_app(home, desk, asking, allowed, origin)
         stack.enter_context(listeners.served(service.web, for_browser))
         stack.enter_context(listeners.served(for_calls, for_hosts))
