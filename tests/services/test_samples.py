@@ -138,7 +138,7 @@ def test_tls_is_verified_and_two_tokens_work_during_a_rotation(files):
         ("port = 8470", 'port = "8470"', "listen.port"),
         ("port = 8470", "port = 84700", "listen.port"),
         ("port = 8470", "prot = 8470", "prot"),
-        ("port = 8470", "port = ", "line 8"),
+        ("port = 8470", "port = ", "line 9"),
         ('# host = "0.0.0.0"', 'host = "0.0.0.0"', "cert_file"),
         ("# cert_file", "cert_file", "key_file"),
         ('"trust.json"', "1", "trust_file"),
