@@ -6,8 +6,9 @@ import pytest
 
 from homebody.author import read_app
 from homebody.sdk import Event, rho_for
+from homebody.simulate.conditions import Conditions
 from homebody.simulate.fleet import Person
-from homebody.simulate.world import World, ask
+from homebody.simulate.mirror import ask
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs `pip install torch`")
 
@@ -22,7 +23,7 @@ def test_devices_teach_the_module_what_comes_next_and_then_serve_it(tmp_path):
     # Each person has seen one step of the route, so nobody could learn all of it alone.
     people = [Person(n, [Event(ROUTE[n % 4]), Event(ROUTE[(n + 1) % 4])]) for n in range(12)]
 
-    with World(rho_for(EPSILON, 1e-6), "pooled", seed=0, progress=None) as world:
+    with Conditions(seed=0).world(rho_for(EPSILON, 1e-6)) as world:
         world.publish(*read_app(folder))
         run = world.start("learn")
         for number in range(4):
