@@ -149,6 +149,19 @@ def test_settings_name_a_business_that_differs_and_can_stop_it(centre):
     assert "share" not in centre.phone.held()["consent"]
 
 
+def test_a_read_is_not_called_blocked_while_a_task_may_make_it(centre):
+    def badges():
+        return re.findall(
+            ">(May read|For reports only|Blocked)<", centre.get(centre.page_of()).text
+        )
+
+    assert badges() == ["May read", "Blocked", "May read"]
+    centre.owner.set(APP, consent={"personalize": False})
+    assert badges() == ["For reports only", "Blocked", "For reports only"]
+    centre.owner.set(APP, consent={"train": False})
+    assert badges() == ["Blocked"] * 3
+
+
 def test_verifying_reports_an_altered_trail(centre):
     receipt = re.search(r'select: all">(\w+)<', centre.get("history").text)[1]
     assert "matches your receipt" in said(centre.post("history", do="verify", head=receipt))
@@ -213,7 +226,7 @@ def test_long_logs_make_pages_neither_larger_nor_slower(centre):
 def test_an_answer_to_the_host_is_listed_as_leaving(world, serve):
     graph = sdk.Graph()
     count = graph.on_device("count", graph.read())
-    graph.answer_host(graph.local_noise(count, values=4, epsilon=1))
+    graph.answer_host(count, values=4, epsilon=1)
     centre = serve(world.phone("tea", app=world.app("return 1", task=graph.build())))
     centre.service.device.ask(APP, "count")
     assert "Gave a blurred answer to the program" in centre.get(centre.page_of()).text

@@ -26,8 +26,8 @@ STAGES = {
 }
 BUDGET = (
     "Reports from this device are added to other people's and blurred with random noise.",
-    "The budget limits how much they can reveal about you: the less is spent, the less.",
-    "At the cap, this device sends no more. Erasing data gives no budget back.",
+    "The budget limits how much they can reveal about you, and each one spends some of it.",
+    "When it runs out, this device sends no more. Erasing data gives no budget back.",
 )
 EPSILON = "Experts compare ε (epsilon, at δ = 1e-6). At 0, nothing was revealed."
 AFTER_ERASING = "Apps, settings, spent budgets and the audit trail stay."

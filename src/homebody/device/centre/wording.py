@@ -45,6 +45,15 @@ def read(what: str, app: str) -> str:
     }[kind]
 
 
+def access(it: Data, app: Data, business: Data) -> str:
+    """`allowed` is about serving. A task with its own consent may still read what that can't."""
+    if it["allowed"]:
+        return "May read"
+    reports = any(app["tasks"][task] in business["consent"] for task in app["sends_to"])
+    everywhere = set(it["rule"].split(", ")) & (set(_RULES) - {"no-consent"})
+    return "For reports only" if reports and not everywhere else "Blocked"
+
+
 def because(rules: str) -> str:
     return " and ".join(_RULES.get(each, f"of the rule {each}") for each in rules.split(", "))
 
