@@ -24,6 +24,8 @@ READS = 'events = "To suggest more of what you like"'
         ("seconds = 10", "seconds = nan", "seconds: nan"),
         ("seconds = 10", 'callbacks = ["on_event"]', "callbacks: they are found in app.py"),
         ("seconds = 10", 'links = ["http://a.example"]', r"links\[0\]: .* https://"),
+        ("seconds = 10", 'links = ["http://127.0.0.1:1@a.example/"]', r"links\[0\]: .* https://"),
+        ("seconds = 10", 'links = ["http://127.0.0.1.a.example/"]', r"links\[0\]: .* https://"),
         ("seconds = 10", 'partners = ["acme"]', r"partners\[0\]: .* 64 hex"),
         ("fallback = []", "fallback = [inf]", "fallback: JSON has no nan"),
         (READS, 'event = "why"', "reads.event: .* Did you mean events?"),

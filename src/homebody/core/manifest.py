@@ -17,7 +17,9 @@ _JSON_TEXT = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 FACT = r"[a-z][a-z0-9_.-]{0,63}"
 
 Line = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=200)]
-Link = Annotated[str, Meta(pattern=r"\Ahttps://[!#-;=?-~]+\Z", max_length=2000)]
+# Plain HTTP only to this machine, where no network carries it.
+_ORIGIN = r"(https://|http://127\.0\.0\.1:[0-9]+(?=/))"
+Link = Annotated[str, Meta(pattern=rf"\A{_ORIGIN}[!#-;=?-~]+\Z", max_length=2000)]
 BusinessKey = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 FactName = Annotated[str, Meta(pattern=rf"\A{FACT}\Z")]
 Signal = Literal["time_zone", "locale", "battery", "network", "storage"]
