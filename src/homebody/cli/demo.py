@@ -1,11 +1,65 @@
+import os
+import threading
+import time
+import webbrowser
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Option
+
 from homebody.cli._options import Json
+from homebody.core.errors import InputError
+
+_READY = """\
+The shop is open. This link pairs one browser with your device, and leads there:
+
+  {link}
+
+The shop's page links to your privacy centre and the operator's console.
+Here one account plays every party and the enclave is simulated, so nothing is hidden from
+this account. Ctrl-C stops everything and deletes its data.
+
+Counting clicks over your device and {generated} generated ones..."""
 
 
-def demo(json: Json = False) -> None:
-    """Train a private recommender on a generated population."""
+def demo(
+    json: Json = False,
+    open_: Annotated[
+        bool, Option("--open", help="Open a personalized shop in your browser, until Ctrl-C.")
+    ] = False,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="With --open, the shop's port. By default, any.")
+    ] = None,
+) -> None:
+    """Train a private recommender on a generated population, or open a demo shop."""
+    if open_ and json:
+        raise InputError("--open shows pages and prints no JSON. Leave out --open or --json.")
+    if port and not open_:
+        raise InputError("--port is for the shop. Add --open, or leave it out.")
+    if open_:
+        return _open_shop(port or 0)
     from homebody.cli import _output, _screen
     from homebody.simulate import recommender
 
     with _output.progress() as progress:
         result = recommender.demo(progress)
-    _screen.show(result, json)
+    return _screen.show(result, json)
+
+
+def _open_shop(port: int) -> None:
+    from homebody.showcase import crowd, staged
+
+    with suppress(KeyboardInterrupt), staged(port) as stage:
+        print(_READY.format(link=stage.link, generated=crowd.SIZE), flush=True)
+        # In a thread, as it may not return until the browser ends.
+        threading.Thread(target=_browse, args=(stage.link,), daemon=True).start()
+        print(f"The console has the result, from {stage.survey.run()} reports.", flush=True)
+        while True:
+            time.sleep(0.5)
+            stage.servers.check()
+
+
+def _browse(link: str) -> None:
+    """Not on a machine with no screen: a text browser would use up the link."""
+    if {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
+        webbrowser.open(link)

@@ -1,0 +1,9 @@
+"""`homebody demo --open`: a shop, its customer's device and the servers, all on loopback."""
+
+from homebody.web import require_extra
+
+require_extra("fastapi", "uvicorn", "prometheus_client", "sqlalchemy")
+
+from homebody.showcase.stage import Stage, staged  # noqa: E402
+
+__all__ = ["Stage", "staged"]
