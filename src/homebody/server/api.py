@@ -1,6 +1,7 @@
 """The server as an HTTP service."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -53,6 +54,8 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # Uploads that wait for one commit are many live objects, and no garbage to look for.
+        gc.set_threshold(20_000)
         for worker in workers:
             worker.start()
         yield
