@@ -12,8 +12,8 @@ from homebody.sdk import Event, InputError, Released
 from homebody.simulate.conditions import Conditions
 from homebody.simulate.fleet import Person
 
-PAGE = (Path(__file__).parents[2] / "docs" / "experiments.md").read_text("utf-8")
-CODE, TOML = re.findall(r"```\w+\n(.*?)```", PAGE, re.S)
+PAGE = (Path(__file__).parents[2] / "docs" / "statistics.md").read_text("utf-8")
+CODE, TOML = re.findall(r"```\w+\n(.*?)```", PAGE.partition("## An A/B test")[2], re.S)
 FLAKY = """
 def on_request(ctx, params):
     while params.get("hang"):

@@ -1,4 +1,4 @@
-"""The two worked examples of docs/graphs.md."""
+"""The two worked examples of docs/apps.md."""
 
 import json
 import subprocess

@@ -14,7 +14,7 @@ HEALTH = Act("serve", "read", "fact", "health.diet", "health")
 THEIRS = EVENTS._replace(owner=Business("them", frozenset({"share"})), partners=("us",))
 ENDPOINT = Act("upload", "write", "endpoint", "http://127.0.0.1:8000")
 FORBID = '@id("mine") forbid (principal, action, resource) when { %s };'
-PAGE = (Path(__file__).parents[2] / "docs/policies.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/device.md").read_text("utf-8")
 
 
 def ask(act, consents=USUAL, purpose="personalize", **rest):

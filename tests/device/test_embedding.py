@@ -40,15 +40,15 @@ def python(folder, code, *arguments):
 
 
 def test_the_documented_embedding_runs(world, tmp_path):
-    (tmp_path / "shop.bundle").write_bytes(world.app())
+    (tmp_path / "shop-1.bundle").write_bytes(world.app())
     (tmp_path / "updates").mkdir()
     (tmp_path / "updates/shop.bundle").write_bytes(world.app(version=2))
     code = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
     assert len(code.partition("\n\n")[2].splitlines()) == 5
-    assert python(tmp_path, code) == "{'version': 1, 'items': ['tea']}\n"
+    assert python(tmp_path, code) == "{'version': 1, 'items': ['tent']}\n"
     with Device.open(tmp_path / "my-device") as device:
         device.sync(tmp_path / "updates")
-        assert device.request(APP).value == {"version": 2, "items": ["tea"]}
+        assert device.request(APP).value == {"version": 2, "items": ["tent"]}
 
 
 def test_the_documented_defaults_are_the_real_ones():

@@ -1,4 +1,4 @@
-"""An A/B test whose arms and outcomes stay on the devices. See docs/experiments.md."""
+"""An A/B test whose arms and outcomes stay on the devices. See docs/statistics.md."""
 
 import math
 import random

@@ -1,6 +1,6 @@
 """Carries a PyTorch module to and from the named arrays of federated learning.
 
-An app that imports this needs `libraries = ["torch"]` in its app.toml. See docs/inference.md.
+An app that imports this needs `libraries = ["torch"]` in its app.toml. See docs/training.md.
 """
 
 from collections.abc import Callable, Iterable, Mapping

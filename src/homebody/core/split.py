@@ -1,4 +1,4 @@
-"""What the two aggregators of the split seal release. docs/seals.md has the argument.
+"""What the two aggregators of the split seal release. docs/privacy.md has the argument.
 
 Guarantees: `verify` returns a sum only if the round's two aggregators each signed their part of
 it, for this round and for as many reports as the other.

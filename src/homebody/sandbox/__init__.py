@@ -1,4 +1,4 @@
-"""Runs a business's code in a process that the kernel confines. See docs/sandbox.md."""
+"""Runs a business's code in a process that the kernel confines. See docs/privacy.md."""
 
 from homebody.sandbox._launch import START_SECONDS
 from homebody.sandbox._probe import Check, probe

@@ -1,4 +1,4 @@
-"""Named vectors at one byte a number. They are compact, not concealed. See docs/content.md.
+"""Named vectors at one byte a number. They are compact, not concealed. See docs/apps.md.
 
 After the header come each row's scale, the length of its integer vector, the offsets of the
 names, the int8 rows and the UTF-8 names. Rows are sorted by name, so opening builds no index.

@@ -1,4 +1,4 @@
-"""Models from an app's content. They are parsed here, in the sandbox. See docs/inference.md."""
+"""Models from an app's content. They are parsed here, in the sandbox. See docs/training.md."""
 
 import os
 from typing import Any
