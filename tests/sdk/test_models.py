@@ -94,9 +94,9 @@ def test_a_bad_model_gives_the_fallback(world, expression, model, libraries, sai
 def test_a_missing_library_names_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    with pytest.raises(MachineError, match=r"pip install '\.\[onnx\]'"):
+    with pytest.raises(MachineError, match='pip install "onnxruntime'):
         OnnxModel(GEAR)
-    with new_sandbox() as sandbox, pytest.raises(MachineError, match=r"pip install '\.\[onnx\]'"):
+    with new_sandbox() as sandbox, pytest.raises(MachineError, match='pip install "onnxruntime'):
         sandbox.start(frozenset(ONNX))
 
 
@@ -118,7 +118,7 @@ def test_an_update_that_needs_a_missing_library_stops_neither_sync_nor_host(worl
     assert phone.clock.now() - began > _launch.START_SECONDS
     result = phone.result()
     assert result.value == 7
-    assert "pip install torch" in str(result.error)
+    assert 'pip install "torch' in str(result.error)
 
 
 def test_only_listed_libraries_load_outside_confinement(strict):

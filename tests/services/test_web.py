@@ -251,4 +251,4 @@ def test_a_missing_extra_says_how_to_install_it(command):
         [sys.executable, "-c", script, *command], capture_output=True, text=True, timeout=60
     )
     (line,) = done.stderr.splitlines()
-    assert (done.returncode, line.endswith("pip install '.[server]'")) == (1, True)
+    assert done.returncode == 1 and '"fastapi>=' in line.partition("-m pip install ")[2]

@@ -140,7 +140,7 @@ def test_a_port_in_use_gives_one_line():
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['fastapi'] = None; from homebody.cli import main; main()"
     status, said = refusal([sys.executable, "-c", code, "demo", "--open"])
-    assert status == 1 and "[server]" in said
+    assert status == 1 and "-m pip install" in said and "fastapi>=" in said
 
 
 def test_it_does_not_start_without_a_sandbox(monkeypatch, scratch):

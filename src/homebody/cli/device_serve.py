@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from homebody import extras
 from homebody.cli.device_words import say
 from homebody.core.errors import InputError
 from homebody.device.device import Device
-from homebody.web import require_extra
 
 
 @contextmanager
 def announced(
     home: Path, key: str | None, allow: list[str], port: int, socket: Path | None
 ) -> Iterator[None]:
-    require_extra("fastapi", "uvicorn")
+    extras.require("server", "fastapi", "uvicorn")
     from homebody.device.service import running
 
     allowed = _allowed(allow)

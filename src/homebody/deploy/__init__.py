@@ -1,8 +1,8 @@
 """Starts the services from their files. It needs the `server` extra."""
 
-from homebody.web import require_extra
+from homebody import extras
 
-require_extra("fastapi", "uvicorn", "prometheus_client")
+extras.require("server", "fastapi", "uvicorn", "prometheus_client")
 
 from homebody.deploy.local import LocalStack  # noqa: E402
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from homebody import extras
 from homebody.core.attestation import EnclavePolicy
 from homebody.core.errors import InputError, MachineError
 from homebody.core.keys import Opener, Signer
 from homebody.core.rounds import Party, Trust
 from homebody.deploy import config
 from homebody.device.disk import read_secret
-from homebody.web import require_extra
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -119,7 +119,7 @@ def console_login(file: config.ServerFile) -> "Login | None":
 
 
 def load_server(path: Path) -> tuple[config.ServerFile, "Settings"]:
-    require_extra("sqlalchemy", "alembic", "fsspec")
+    extras.require("server", "sqlalchemy", "alembic", "fsspec")
     from homebody.server.api import Settings
 
     file = config.load(path, config.ServerFile)

@@ -10,6 +10,7 @@ import msgspec
 import platformdirs
 from filelock import FileLock
 
+from homebody import extras
 from homebody.core.errors import InputError, MachineError
 from homebody.core.formats import Record
 from homebody.core.keys import derive
@@ -81,10 +82,9 @@ def _fetch(home: Path, source: str | Path, name: str, create: bool) -> bytes:
 
 
 def _from_keyring(name: str, create: bool) -> bytes:
-    try:
-        import keyring
-    except ImportError:
-        raise MachineError("The keyring needs an extra: pip install '.[keyring]'") from None
+    extras.require("keyring", "keyring")
+    import keyring
+
     try:
         if create:
             keyring.set_password("homebody", name, os.urandom(32).hex())

@@ -3,13 +3,13 @@
 They load outside confinement, so the list is fixed here and no byte of an app reaches them.
 """
 
-import importlib.util
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from homebody.core.errors import InputError, MachineError
+from homebody import extras
+from homebody.core.errors import InputError
 
 
 def _onnxruntime() -> None:
@@ -37,12 +37,12 @@ def _torch() -> None:
 
 class _Library(NamedTuple):
     load: Callable[[], None]
-    install: str
+    extra: str
 
 
 KNOWN = {
-    "onnxruntime": _Library(_onnxruntime, "pip install '.[onnx]'"),
-    "torch": _Library(_torch, "pip install torch"),
+    "onnxruntime": _Library(_onnxruntime, "onnx"),
+    "torch": _Library(_torch, "torch"),
 }
 
 
@@ -51,8 +51,7 @@ def require_installed(names: Iterable[str]) -> None:
     for name in names:
         if name not in KNOWN:
             raise InputError(f"There is no library {name!r}. Choose from {', '.join(KNOWN)}.")
-        if importlib.util.find_spec(name) is None:
-            raise MachineError(f"The app needs {name}. Run `{KNOWN[name].install}`.")
+        extras.require(KNOWN[name].extra, name)
 
 
 def load(names: str) -> None:

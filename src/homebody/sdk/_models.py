@@ -7,7 +7,8 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 
-from homebody.core.errors import InputError, MachineError
+from homebody import extras
+from homebody.core.errors import InputError
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
@@ -27,10 +28,9 @@ class OnnxModel:
 
     def __init__(self, data: bytes | memoryview) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        try:
-            import onnxruntime
-        except ModuleNotFoundError:
-            raise MachineError("The app needs onnxruntime. Run `pip install '.[onnx]'`.") from None
+        extras.require("onnx", "onnxruntime")
+        import onnxruntime
+
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1

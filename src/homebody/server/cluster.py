@@ -8,9 +8,9 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from homebody import extras
 from homebody.core.errors import InputError, MachineError
 
 if TYPE_CHECKING:
@@ -31,11 +31,7 @@ _LOCAL = {
 @contextmanager
 def open_cluster(address: str, workers: int | None = None) -> Iterator["Client"]:
     """`address` is a scheduler's, or "local" for `workers` processes, by default one a core."""
-    if find_spec("distributed") is None:
-        raise MachineError(
-            "A cluster needs Dask, which is not installed. In Homebody's folder, run: "
-            "pip install '.[cluster]'"
-        )
+    extras.require("cluster", "distributed")
     with ExitStack() as stack:
         yield stack.enter_context(
             _connect(_start(stack, workers) if address == "local" else address)

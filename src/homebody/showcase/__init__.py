@@ -1,8 +1,8 @@
 """`homebody demo --open`: a shop, its customer's device and the servers, all on loopback."""
 
-from homebody.web import require_extra
+from homebody import extras
 
-require_extra("fastapi", "uvicorn", "prometheus_client", "sqlalchemy")
+extras.require("server", "fastapi", "uvicorn", "prometheus_client", "sqlalchemy")
 
 from homebody.showcase.stage import Stage, staged  # noqa: E402
 
