@@ -27,7 +27,7 @@ import numpy as np
 import opendp.prelude as dp
 import pipeline_dp
 import polars
-from common import homebody
+from common import Figure, homebody, judge
 
 from homebody.apps import statistics
 from homebody.coordinator import Coordinator
@@ -224,8 +224,11 @@ def main():
         if not options.skip_simulation:
             whole = simulate(rows, Path(folder))
             print(f"The whole simulation: {whole.seconds:.0f} s, {whole.peak_mb:,.0f} MB")
-    if error > 1.1 or seconds > 0.5:
-        raise SystemExit("Above a target: RMSE 1.10x, time 0.50x.")
+    judge(
+        Figure("count RMSE, × PipelineDP's most accurate setting", error, most=1.1),
+        Figure("time, × that setting's", seconds, most=0.5),
+        Figure("time, × PipelineDP's fastest setting", ours.seconds / fastest),
+    )
 
 
 def show(name, score):

@@ -10,6 +10,7 @@ import os
 import time
 
 import numpy as np
+from common import Figure, judge
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
@@ -98,8 +99,7 @@ def main():
         print(
             f"{name:28} {reports.size(layout):>6,} {bare:>9,.0f} {whole:>9,.0f} {shares[-1]:>6.0%}"
         )
-    if min(shares) < TARGET:
-        raise SystemExit(f"Below the target of {TARGET:.0%}.")
+    judge(Figure("rate of summing, × decryption alone (worst layout)", min(shares), least=TARGET))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from pathlib import Path
 import psutil
 import uvicorn
 import uvloop
+from common import Figure, judge
 from fastapi import FastAPI, Response
 
 from homebody.coordinator import Coordinator
@@ -175,8 +176,10 @@ def main():
     share = empty.seconds / server.seconds
     print(f"Intake runs at {share:.0%} of the empty route, on {options.connections} connections.")
     print(f"After kill -9, storage holds {kept:,} of {count:,} acknowledged reports.")
-    if share < TARGET or kept != count:
-        raise SystemExit("Below a target: a third of the rate, and none lost.")
+    judge(
+        Figure("rate of durable intake, × an empty route", share, least=TARGET),
+        Figure("reports lost or doubled by kill -9", abs(count - kept), most=0),
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import tree_mb
+from common import Figure, judge, tree_mb
 
 from homebody.apps.recommender import app, training
 from homebody.core import bundle
@@ -98,6 +98,7 @@ def main():
         ("Fitted model", trained, 100_000),
     ]
     print(f"A new interpreter with NumPy: {cold:.0f} ms. Catalogue: {ITEMS:,} items.")
+    medians, tails = [], []
     with tempfile.TemporaryDirectory() as folder:
         for number, (label, data, events) in enumerate(cases):
             home, key = Path(folder, f"device-{number}"), Path(folder, f"{number}.key")
@@ -105,11 +106,20 @@ def main():
             with Device.open(home, key=key) as device:
                 device.record(device.install(data), map(Event, history))
                 median, slowest = request_ms(device, set(history))
+            medians.append(median)
+            tails.append(slowest)
             print(
                 f"{label}, {events:,} events: median {median:.1f} ms (target 5), 99th "
                 f"percentile {slowest:.1f} ms (20), {cold / median:.0f} times as fast (20)"
             )
-        print(f"An idle device, its zygote and spare: {idle_mb(home, key):.0f} MB (target 150)")
+        idle = idle_mb(home, key)
+    print(f"An idle device, its zygote and spare: {idle:.0f} MB (target 150)")
+    judge(
+        Figure("speed, × starting an interpreter (worst case)", cold / max(medians), least=20),
+        Figure("median ms (worst case)", max(medians), most=5),
+        Figure("99th percentile ms (worst case)", max(tails), most=20),
+        Figure("idle MB", idle, most=150),
+    )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import time
 from functools import partial
 
 import opendp.prelude as dp
+from common import Figure, judge
 
 from homebody.core.noise import Stream, discrete_gaussian
 
@@ -41,8 +42,7 @@ def main():
         ours, theirs = our_rate(sigma), opendp_rate(sigma)
         ratios.append(ours / theirs)
         print(f"{sigma:>13,} {ours:>12,.0f} {theirs:>10,.0f} {ratios[-1]:>6.0f}x")
-    if min(ratios) < TARGET:
-        raise SystemExit(f"Below the target of {TARGET}x.")
+    judge(Figure("rate, × OpenDP (worst σ)", min(ratios), least=TARGET))
 
 
 if __name__ == "__main__":

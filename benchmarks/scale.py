@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-from common import tree_mb
+from common import Figure, judge, tree_mb
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
@@ -182,8 +182,12 @@ def main():
     print(f"Two workers against one: {speed_up:.2f}x (target {LEAST_SPEED_UP}x or more)")
     print(f"Cost per report at ten times the size: {growth:.2f}x (target {MOST_GROWTH}x or less)")
     print(f"Peak memory: {peak:,.0f} MB (target {MOST_MB:,} or less)")
-    if peak > MOST_MB or growth > MOST_GROWTH or speed_up < LEAST_SPEED_UP:
-        raise SystemExit("A target is missed.")
+    judge(
+        Figure("rate of two workers, × one", speed_up, least=LEAST_SPEED_UP),
+        Figure("the same for decryption alone", one / two),
+        Figure("cost of a report, × that at a tenth of the size", growth, most=MOST_GROWTH),
+        Figure("peak MB", peak, most=MOST_MB),
+    )
 
 
 if __name__ == "__main__":

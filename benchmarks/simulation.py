@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import sqlcipher3
-from common import MSWEB_FILES, homebody
+from common import MSWEB_FILES, Figure, homebody, judge
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
@@ -44,6 +44,11 @@ def main():
     for processes in sorted({1, os.cpu_count()}):
         floor = bare_ms(processes, run.result["business_saw"][0]["report_bytes"])
         print(f"Bare loop on {processes} core(s): {floor:.2f} ms; ours is {ours / floor:.1f} times")
+    judge(
+        Figure("cost of a device, × a bare loop on as many cores", ours / floor, most=3),
+        Figure("seconds for MSWeb", run.seconds),
+        Figure("peak MB", run.peak_mb, most=1000),
+    )
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from unittest import mock
 
 import loky
 import numpy as np
+from common import Figure, judge
 
 from homebody.apps import softmax
 from homebody.core import budget
@@ -172,6 +173,10 @@ def speed(cohort, rounds):
         ("Bare NumPy", bare),
     ):
         print(f"  {name:30} {figure:8,.0f}   {figure / theirs:5.2f} × pfl")
+    return [
+        Figure("updates a second, × pfl", rate(ends) / theirs, least=1),
+        Figure("updates a second, × bare NumPy", rate(ends) / bare),
+    ]
 
 
 def profile(cohort, _):
@@ -231,8 +236,10 @@ def main():
     options = parser.parse_args()
     if set(options.parts) - set(parts) or options.rounds < 4 or options.cohort < CORES:
         parser.error("Name known parts, at least 4 rounds, and a device for each core.")
+    figures = []
     for name in options.parts or parts:
-        parts[name](options.cohort, options.rounds)
+        figures += parts[name](options.cohort, options.rounds) or []
+    judge(*figures)
 
 
 if __name__ == "__main__":
