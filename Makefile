@@ -1,38 +1,62 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses 2
+BENCHMARKS ?= $(filter-out %/common.py %/training_pfl.py,$(wildcard benchmarks/*.py))
 
-.PHONY: demo test lint bench torch
+# Tests start hundreds of interpreters, and without bytecode each compiles what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-demo: .venv/base
+.PHONY: demo test test-slow lint bench torch bytecode same-python
+
+demo: $(VENV)/base bytecode
 	$(BIN)/homebody demo
 
-test: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+# A file's tests share services, clusters and browsers, so they stay on one worker.
+test: $(VENV)/dev bytecode
+	$(PYTEST) --dist loadfile -m 'not slow'
 
-lint: .venv/dev
+test-slow: $(VENV)/dev bytecode
+	$(PYTEST) --dist worksteal -m slow
+
+# Runs checks/NAME.py, which is too long for a test: make check-install
+check-%: checks/%.py $(VENV)/dev bytecode
+	$(BIN)/python $< $(ARGS)
+
+lint: $(VENV)/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/bench
-	@set -e; for name in $(filter-out %/common.py,$(wildcard benchmarks/*.py)); do \
-		echo "== $$name"; $(BIN)/python $$name; done
+bench: $(VENV)/bench torch bytecode
+	$(BIN)/python benchmarks/common.py $(BENCHMARKS)
 
 # Optional and large, so it is outside the pinned set. Without it, its tests skip.
-torch: .venv/dev
+torch: $(VENV)/dev
 	$(BIN)/pip install --quiet torch==2.13.0
+
+# The sandbox writes no bytecode, so its modules would be compiled at each start.
+bytecode: | $(BIN)/pip
+	@$(BIN)/python -m compileall -q src
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Homebody needs Python 3.11 or newer. Name one: make PYTHON=python3.11"; exit 1; }
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/base: pyproject.toml constraints.txt | $(BIN)/pip
+# A Python that was asked for must not be passed over for an earlier run's.
+same-python: | $(BIN)/pip
+ifneq ($(origin PYTHON),file)
+	@test "$$($(PYTHON) -V)" = "$$($(BIN)/python -V)" || \
+		{ echo "$(VENV) has $$($(BIN)/python -V). Remove it, or add VENV=.venv-other"; exit 1; }
+endif
+
+$(VENV)/base: pyproject.toml constraints.txt | same-python
 	$(INSTALL) .
 	@touch $@
 
-.venv/dev .venv/bench: .venv/%: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/dev $(VENV)/bench: $(VENV)/%: pyproject.toml constraints.txt | same-python
 	$(INSTALL) '.[all,$*]'
 	@touch $@

@@ -5,6 +5,7 @@ import pytest
 from homebody.simulate import simulate
 
 
+@pytest.mark.slow
 def test_private_recommender_nears_the_non_private_one_on_msweb(shared):
     data = shared / "data" / "msweb"
     result = simulate(
