@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from homebody.author.trial import Trial
     from homebody.sandbox import Sandbox
 
+__all__ = ["app", "install_app"]
+
 
 @pytest.fixture(scope="session")
 def _homebody_sandbox() -> Iterator["Sandbox"]:

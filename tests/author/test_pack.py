@@ -31,12 +31,12 @@ def test_a_changed_app_cannot_replace_its_version(folder, edit):
 
 def test_the_key_is_never_packed_or_overwritten(folder):
     with pytest.raises(InputError, match="would be packed"):
-        pack(folder, "--key", folder / "content/key")
+        pack(folder, "--signing-key", folder / "content/key")
     with pytest.raises(InputError, match="not a bundle"):
-        pack(folder, "--key", "key", "--out", "key")
+        pack(folder, "--signing-key", "key", "--out", "key")
     (folder / "content/backup").write_bytes(Path("key").read_bytes())
     with pytest.raises(InputError, match="backup holds the business key"):
-        pack(folder, "--key", "key")
+        pack(folder, "--signing-key", "key")
 
 
 def test_a_small_change_is_a_small_increment_and_reverting_needs_a_new_version(folder, edit):

@@ -73,7 +73,7 @@ def test_revoking_unpairs_every_browser_of_a_running_service(centre, monkeypatch
 
     unused = pair()
     assert centre.get().status_code == 200
-    link = pair("--revoke")
+    link = pair("--unpair")
     assert [each.status_code for each in (centre.get(), fetch(unused))] == [403, 403]
     assert fetch(link).status_code == 200
 

@@ -59,7 +59,7 @@ def test_set_makes_a_device_and_says_so_once(run):
     pairs = [f"fact.{n}={v if isinstance(v, str) else json.dumps(v)}" for n, v in facts.items()]
     assert "Made a new device" in run("set", *pairs, "--key", "key")
     assert {name: each["value"] for name, each in shown(run)["declared"].items()} == facts
-    assert "Made" not in run("set", "fact.trip=Rome", "--ttl", "7", "--unset", "fact.age")
+    assert "Made" not in run("set", "fact.trip=Rome", "--ttl-days", "7", "--unset", "fact.age")
     words = run("show")
     assert 'trip = "Rome" (until ' in words and "age =" not in words
 
@@ -102,7 +102,7 @@ def test_one_bad_pair_applies_none(run, device):
         "trust=key": "trust file",
         "--unset=policy.absent": "no policy",
         "--business=shop": "whole device",
-        "--ttl=-1": "TTL",
+        "--ttl-days=-1": "TTL",
     }.items():
         assert cause in run("set", "consent.train=no", "fact.city=Leeds", bad, status=2)
     assert device.owner.audit_head() == before

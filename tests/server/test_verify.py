@@ -31,7 +31,7 @@ def homebody(host, tmp_path, monkeypatch, capsys):
 def test_a_release_verifies_by_task_by_round_and_from_a_file(host, homebody):
     task = host.run(counting(2)[0])
     first, last = (each["id"] for each in task["rounds"])
-    said = homebody("verify", task["id"], "--save", "proofs")
+    said = homebody("verify", task["id"], "--out", "proofs")
     assert last in said and "SIMULATED" in said and "figures of 'result' are those" in said
     found = json.loads(homebody("verify", task["id"], "--number", 0, "--json"))
     assert [(r["id"], r["signed"], r["attestation"]) for r in found["rounds"]] == [
@@ -116,7 +116,7 @@ def test_a_local_noise_release_says_that_no_enclave_signed_it(host, homebody):
 def test_a_log_that_was_rewritten_or_cut_fails_against_a_saved_head(host, homebody):
     first = host.run(counting(2)[0])["rounds"][0]["id"]
     words, head = ("verify", first, "--head", "head.json"), Path("head.json")
-    assert "No earlier head" in homebody(*words, "--save", ".")
+    assert "No earlier head" in homebody(*words, "--out", ".")
     host.run(counting()[0])
     assert "only added to it" in homebody(*words)
     assert msgspec.json.decode(saved := head.read_bytes(), type=receipts.Head).size == 3

@@ -119,7 +119,7 @@ def test_a_bad_period_is_refused(device, every):
 def test_watch_prints_a_line_for_each_turn_and_stops_cleanly(device, updates, tmp_path):
     device.collect({"battery": 0.1})
     device.record(APP, Event("a"))
-    options = ["--watch", "--every", "0.2", "--json", "--home", tmp_path / "home"]
+    options = ["--watch", "--every-seconds", "0.2", "--json", "--home", tmp_path / "home"]
     command = [sys.executable, "-m", "homebody", "device", "sync", updates, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as watcher:
         try:

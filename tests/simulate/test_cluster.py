@@ -85,7 +85,7 @@ def test_a_worker_killed_after_its_devices_paid_changes_nothing(client, tmp_path
 
         cluster._pack = dying
 
-    def on_round(version, _):
+    def on_round(version, *_):
         if version.round == 3:  # the next round's devices are returning ones
             client.run(arm)
 

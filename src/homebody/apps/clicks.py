@@ -18,6 +18,8 @@ from safetensors.numpy import load, save
 from homebody.apps import learning
 from homebody.sdk import Context, Graph, InputError, content, rho_for
 
+__all__ = ["catalogue_content", "graph", "on_request"]
+
 PER_DEVICE = 2
 ROUNDS = 16
 

@@ -8,6 +8,8 @@ from typing import Any
 from homebody.apps import _rates
 from homebody.sdk import Context, Graph, InputError, Released, rho_for
 
+__all__ = ["Experiment"]
+
 _RENEW = 86_400  # seconds; stored values expire, and a write on every request would be slow
 
 

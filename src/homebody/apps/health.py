@@ -9,6 +9,8 @@ import numpy as np
 from homebody.apps import _rates
 from homebody.sdk import Cells, Context, Graph, Grouped, InputError, Released, rho_for
 
+__all__ = ["graph"]
+
 
 def graph(
     versions: Sequence[int],

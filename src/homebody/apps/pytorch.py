@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from homebody.sdk import InputError
 
+__all__ = ["load", "train", "weights_of"]
+
 Weights = Mapping[str, NDArray[Any]]
 
 

@@ -17,6 +17,8 @@ import numpy as np
 from homebody.apps import learning
 from homebody.sdk import Context, Graph, InputError, content, rho_for
 
+__all__ = ["catalogue_content", "graph", "on_request"]
+
 MAX_ITEMS = 2000  # The model has the square of this many weights, and each of them gets noise.
 PER_DEVICE = 2
 ROUNDS = 24

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -27,10 +28,12 @@ from homebody.cli import (
     train,
     verify,
 )
+from homebody.cli._output import remark
 from homebody.core.errors import HomebodyError, InputError
 
 app = typer.Typer(
     help="Personalize on the device. Only differentially private results leave it.",
+    epilog="The exit status is 0 on success, 2 for bad input, and 1 for any other failure.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -57,6 +60,26 @@ app.command()(attest.attest)
 app.command()(attest.measure)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"homebody {version('homebody')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so temporary stores are removed
     signal.signal(signal.SIGINT, signal.default_int_handler)  # also when started in the background
@@ -65,9 +88,9 @@ def main() -> None:
     try:
         app(prog_name="homebody")
     except HomebodyError as error:
-        print(f"homebody: {error}", file=sys.stderr)
+        remark(f"homebody: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
         place = f" ({os.fsdecode(error.filename)})" if error.filename else ""
-        print(f"homebody: {error.strerror or error}{place}. Fix that and retry.", file=sys.stderr)
+        remark(f"homebody: {error.strerror or error}{place}. Fix that and retry.")
         sys.exit(1)

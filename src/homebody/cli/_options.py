@@ -13,7 +13,7 @@ Item = Annotated[str | None, Option(metavar="COL", help="The column of item ids.
 Time = Annotated[str | None, Option(metavar="COL", help="The column of times.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The files' text encoding, such as cp1252.")]
 SEVERAL = "A list such as 0.5,1,2 runs each, and keeps the first."
-Delta = Annotated[float, Option(help="The chance allowed for the bound ε to fail.")]
+Delta = Annotated[float, Option(metavar="D", help="The chance that the bound ε fails.")]
 Isolation = Annotated[
     Literal["pooled", "strict"],
     Option(help="strict forks a fresh sandbox for each call, as a real device does."),
@@ -23,11 +23,24 @@ Network = Annotated[
 ]
 Cluster = Annotated[
     str | None,
-    Option(metavar="ADDRESS", help="Spread the work over a Dask cluster, or over a `local` one."),
+    Option(metavar="ADDRESS|local", help="Spread the work over this Dask cluster."),
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="Repeat a run. Its noise is not secret.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="Save the results and report.html in this folder.")
+]
+SigningKey = Annotated[
+    Path | None, Option(metavar="FILE", help="The business's key. By default, this account's.")
+]
+Home = Annotated[Path, Option("--home", metavar="HOME", help="The device's folder.")]
+Key = Annotated[
+    str | None,
+    Option(metavar="FILE", help="The device's key file, or 'keyring'. Only if new or moved."),
+]
+Query = Annotated[Path, Argument(metavar="QUERY.toml", help="The SQL, metrics and bounds.")]
+QueryDelta = Annotated[
+    float | None,
+    Option(metavar="D", help="The chance that the bound ε fails. By default, the query's or 1e-6."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

@@ -1,28 +1,54 @@
 """Results go to stdout; progress and remarks go to stderr."""
 
+import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import msgspec
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TaskID
 
 from homebody.core import spreadsheet
 
+if TYPE_CHECKING:
+    from rich.console import Console
 
-def console() -> Console:
+
+def console() -> "Console":
     """Prints text as it is: brackets in a user's text are not markup."""
+    from rich.console import Console
+
     return Console(markup=False, highlight=False, emoji=False)
 
 
+def inert(line: str) -> str:
+    """Apps, servers and logs write some of this text, so what could drive a terminal is spelt."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+
+
+def say(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(inert(line))
+    sys.stdout.flush()
+
+
 def remark(text: str) -> None:
-    print(text, file=sys.stderr)
+    print("\n".join(map(inert, text.split("\n"))), file=sys.stderr)
 
 
-def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value).decode()))
+def print_json(value: object, indent: int | None = 2) -> None:
+    """In ASCII, as JSON leaves some of a terminal's control characters bare. NaN becomes null."""
+    strict = json.loads(json.dumps(msgspec.to_builtins(value)), parse_constant=lambda _: None)
+    print(json.dumps(strict, indent=indent), flush=True)
+
+
+def show(value: object, lines: Iterable[str], as_json: bool) -> None:
+    """`value` for a program, or else `lines` for a person."""
+    if as_json:
+        print_json(value)
+    else:
+        say(part for line in lines for part in line.split("\n"))
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -35,6 +61,9 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
     if not sys.stderr.isatty():
         yield _lines()
         return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress, TaskID
+
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     tasks: dict[str, TaskID] = {}
     with Progress(*columns, console=Console(stderr=True), transient=True) as bars:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from rich.table import Table
 
-from homebody.cli._output import console, print_json, remark
+from homebody.cli._output import console, inert, print_json, remark
 from homebody.simulate.folder import REPORT
 from homebody.simulate.report import words
-from homebody.simulate.result import Protection, Result, Statistics, Trained
+from homebody.simulate.result import Privacy, Result, Statistics, Trained
 
 
 def show(result: Result, as_json: bool, folder: Path | None = None) -> None:
@@ -17,7 +17,7 @@ def show(result: Result, as_json: bool, folder: Path | None = None) -> None:
         print_json(result)
         conclude(result, folder, remark)
         return
-    out, privacy = console(), result.privacy
+    out = console()
     out.print(
         f"{result.devices:,} devices, {result.events:,} events, {result.items:,} items, "
         f"in {result.seconds:.0f} s\n"
@@ -32,16 +32,30 @@ def show(result: Result, as_json: bool, folder: Path | None = None) -> None:
             f"  {seen.task}: {reports:,} encrypted reports of {seen.report_bytes:,} bytes,"
             f"\n  then {sums} of {seen.cells:,} cells, each with noise of σ = {seen.sigma:.3g}"
         )
-    out.print("\nBudget spent, at most, by any device", style="bold")
-    out.print(f"  ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g} (ρ = {privacy.rho:.4g})")
-    out.print("\nProtections", style="bold")
-    out.print(_protections(result.protection))
-    out.print()
-    for warning in result.warnings:
-        out.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+    show_terms(result)
     for note in result.notes:
         out.print(note, soft_wrap=True)
     conclude(result, folder, print)
+
+
+def show_terms(result: Result | Trained) -> None:
+    """What the result cost, which protections were real, and what to beware of."""
+    out, table = console(), Table.grid(padding=(0, 2))
+    for each in words.protections(result.protection):
+        table.add_row(f"  {each.name}", f"{each.state}: {each.meaning}")
+    out.print("\nBudget spent, at most, by any device", style="bold")
+    out.print(f"  {spent(result.privacy)}")
+    out.print("\nProtections", style="bold")
+    out.print(table)
+    out.print()
+    for warning in result.warnings:
+        out.print(
+            "Warning:", "\n".join(map(inert, warning.split("\n"))), style="yellow", soft_wrap=True
+        )
+
+
+def spent(privacy: Privacy) -> str:
+    return f"ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g} (ρ = {privacy.rho:.4g})"
 
 
 def conclude(
@@ -51,19 +65,15 @@ def conclude(
     if result.tradeoff:
         say("\nQuality against privacy")
         for each in sorted(result.tradeoff, key=lambda each: each.privacy.epsilon):
-            figures = (f"{label(n)} {words.estimate(it)}" for n, it in each.figures.items())
+            figures = (f"{inert(n)} {words.estimate(it)}" for n, it in each.figures.items())
             say(f"  ε = {each.privacy.epsilon:.3g}: {each.verdict.headline}")
             for line in filter(None, [", ".join(figures), *each.warnings]):
                 say(f"    {line}")
         say(words.ALTERNATIVES)
     verdict = result.verdict
-    say(f"\nVerdict: {verdict.headline}.\n  {label(verdict.reason)}\n  {verdict.next_step}")
+    say(f"\nVerdict: {verdict.headline}.\n  {inert(verdict.reason)}\n  {verdict.next_step}")
     if folder:
         say(f"Report: {folder / REPORT}")
-
-
-def label(name: str) -> str:
-    return name if name.isprintable() else repr(name)
 
 
 def _quality(result: Result) -> Table:
@@ -78,11 +88,4 @@ def _quality(result: Result) -> Table:
     ):
         rates = ("-" if rate is None else f"{rate:.3f}" for rate in (hits.at10, hits.at1))
         table.add_row(f"  {name}", *rates)
-    return table
-
-
-def _protections(protection: Protection) -> Table:
-    table = Table.grid(padding=(0, 2))
-    for each in words.protections(protection):
-        table.add_row(f"  {each.name}", f"{each.state}: {each.meaning}")
     return table

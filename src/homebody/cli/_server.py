@@ -1,7 +1,10 @@
 """How a business's commands find their server: by option, or else as `homebody dev` left it."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Option
 
@@ -12,10 +15,13 @@ if TYPE_CHECKING:
 
 Server = Annotated[
     str | None,
-    Option(metavar="URL", envvar="HOMEBODY_SERVER", help="By default, that of `homebody dev`."),
+    Option(
+        metavar="URL", envvar="HOMEBODY_SERVER", help="The server. By default, `homebody dev`'s."
+    ),
 ]
 Token = Annotated[
-    str | None, Option("--token", envvar="HOMEBODY_TOKEN", help="The business's token.")
+    str | None,
+    Option("--token", metavar="TOKEN", envvar="HOMEBODY_TOKEN", help="The business's token."),
 ]
 Client = Annotated[
     Path | None,
@@ -43,7 +49,7 @@ class Access(NamedTuple):
         return Business(self.server, self.token, self.ca)
 
 
-def find(server: str | None, token: str | None, client: Path | None) -> Access:
+def find(server: Server = None, token: Token = None, client: Client = None) -> Access:
     import msgspec
     import platformdirs
 
@@ -62,19 +68,18 @@ def find(server: str | None, token: str | None, client: Path | None) -> Access:
     return saved._replace(server=server or saved.server, token=token or saved.token)
 
 
-def connect(server: str | None, token: str | None, client: Path | None) -> "Business":
-    return find(server, token, client).connect()
+def at_server(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of `find`, in place of its first argument: what that finds."""
 
+    @functools.wraps(command)
+    def found(server: str | None, token: str | None, client: Path | None, **rest: Any) -> None:
+        command(find(server, token, client), **rest)
 
-def show(value: object, lines: list[str], as_json: bool) -> None:
-    """A server's words and a step's traceback reach the terminal without control characters."""
-    from homebody.cli._output import print_json
-
-    if as_json:
-        print_json(value)
-        return
-    text = "\n".join(lines)
-    print("".join(c if c.isprintable() or c == "\n" else " " for c in text), flush=True)
+    options = [*inspect.signature(command).parameters.values()][1:]
+    options += inspect.signature(find).parameters.values()
+    found.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    found.__annotations__ = {each.name: each.annotation for each in options}
+    return found
 
 
 def when(moment: float) -> str:

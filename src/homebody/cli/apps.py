@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
-from homebody.cli._options import Json
-from homebody.cli._server import Client, Server, Token, connect, show, when
+from homebody.cli._options import Json, SigningKey
+from homebody.cli._output import remark, show
+from homebody.cli._server import Access, at_server, when
 from homebody.core.errors import InputError, Refused
 
 if TYPE_CHECKING:
@@ -15,111 +16,111 @@ if TYPE_CHECKING:
 app = Typer(help="Publish and manage apps at a server.", no_args_is_help=True)
 
 Name = Annotated[str, Argument(metavar="APP", help="The app's name.")]
-Key = Annotated[Path | None, Option(metavar="FILE", help="The business's key, if not the usual.")]
-Share = Annotated[float, Option(min=0, max=1, help="The share of devices that take the version.")]
+Version = Annotated[int, Argument(metavar="VERSION", help="From `homebody app list`.")]
+Share = Annotated[
+    float, Option(metavar="SHARE", min=0, max=1, help="The share of devices that take the version.")
+]
 Content = Literal["keep", "replace"] | None
 
 
 @app.command()
+@at_server
 def publish(
+    access: Access,
     path: Annotated[Path, Argument(metavar="DIR|BUNDLE", help="An app's folder, or a bundle.")],
     rollout: Share = 1,
     content: Annotated[
         Content, Option(help="Keep the server's content, which a task trained, or replace it.")
     ] = None,
-    key: Key = None,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
+    signing_key: SigningKey = None,
     as_json: Json = False,
 ) -> None:
     """Publish a new version. A folder gets the next free version number, if its own is taken."""
     from homebody.device.updates import read_bundle
 
-    with connect(server, token, client) as business:
-        data = _next_bundle(business, path, key, content) if path.is_dir() else read_bundle(path)
+    with access.connect() as business:
+        data = (
+            _next_bundle(business, path, signing_key, content)
+            if path.is_dir()
+            else read_bundle(path)
+        )
         version = business.publish(data, rollout)
     show(version, [_line(version)], as_json)
 
 
 @app.command("list")
+@at_server
 def list_(
-    name: Annotated[str | None, Argument(metavar="[APP]")] = None,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
+    access: Access,
+    name: Annotated[str | None, Argument(metavar="[APP]", help="Only this app's.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the published versions, newest first."""
-    with connect(server, token, client) as business:
+    with access.connect() as business:
         versions = business.versions(name)
     show({"versions": versions}, [*map(_line, versions)] or ["Nothing is published."], as_json)
 
 
 @app.command()
+@at_server
 def revert(
+    access: Access,
     name: Name,
-    version: int,
+    version: Version,
     rollout: Share = 1,
-    key: Key = None,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
+    signing_key: SigningKey = None,
     as_json: Json = False,
 ) -> None:
-    """Sign an old version's code and content as a new version, and publish it."""
-    with connect(server, token, client) as business:
-        new = business.revert(name, version, _secret(key), rollout)
+    """Publish an old version again. Its code and content are signed as a new one."""
+    with access.connect() as business:
+        new = business.revert(name, version, _secret(signing_key), rollout)
     show(new, [_line(new)], as_json)
 
 
 @app.command()
+@at_server
 def rollout(
+    access: Access,
     name: Name,
-    version: int,
-    share: Annotated[float, Argument(min=0, max=1, help="From 0 to 1.")],
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
+    version: Version,
+    share: Annotated[float, Argument(metavar="SHARE", min=0, max=1, help="From 0 to 1.")],
     as_json: Json = False,
 ) -> None:
     """Change the share of devices that take a version. Those that have it keep it."""
-    with connect(server, token, client) as business:
+    with access.connect() as business:
         changed = business.set_rollout(name, version, share)
     show(changed, [_line(changed)], as_json)
 
 
 @app.command()
+@at_server
 def delegate(
+    access: Access,
     withdraw: Annotated[bool, Option("--withdraw", help="Delete the server's copy.")] = False,
-    key: Key = None,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
+    signing_key: SigningKey = None,
     as_json: Json = False,
 ) -> None:
-    """Give the server the business's key, so that tasks can publish what they learn."""
-    with connect(server, token, client) as business:
+    """Give the server the business's key. Tasks can then publish what they learn."""
+    with access.connect() as business:
         if withdraw:
             business.withdraw()
             said = f"{business.url} says that it has deleted the key."
         else:
-            business.delegate(_secret(key))
+            business.delegate(_secret(signing_key))
             said = f"{business.url} has the key. Its operator can now sign as the business."
     show({"delegated": not withdraw}, [said], as_json)
 
 
 @app.command()
+@at_server
 def enrol(
+    access: Access,
     listing: Annotated[bool, Option("--list", help="List the tokens in force.")] = False,
     revoke: Annotated[str | None, Option(metavar="ID", help="Revoke this token.")] = None,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
     as_json: Json = False,
 ) -> None:
     """Make an enrolment token. While any exists, a device needs one to upload."""
-    with connect(server, token, client) as business:
+    with access.connect() as business:
         if revoke is not None:
             business.revoke(revoke)
         elif not listing:
@@ -135,7 +136,6 @@ def _next_bundle(business: "Business", folder: Path, key: Path | None, content: 
     from msgspec.structs import replace
 
     from homebody.author import packing
-    from homebody.cli._output import remark
     from homebody.core import bundle
     from homebody.core.graph import Output
     from homebody.core.keys import Signer
@@ -147,7 +147,7 @@ def _next_bundle(business: "Business", folder: Path, key: Path | None, content: 
         published := business.bundle(mine.name, versions[0]["version"])
     )
     if (there.business, there.name) != (mine.business, mine.name):
-        raise Refused("other-business", "Another key signed the published app. Name it with --key.")
+        raise Refused("other-business", "Another key signed the published app. Give --signing-key.")
     files, theirs = bundle.read_files(mine, payload), bundle.read_files(there, its_payload)
     differing = {n: d for n, d in theirs.items() if n.startswith("content/") and files.get(n) != d}
     steps = (step for task in there.head.manifest.tasks.values() for step in task.steps)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from homebody.cli._options import Json
+from homebody.cli._output import show
 from homebody.core.errors import InputError, Refused
 
 
@@ -21,6 +23,7 @@ def attest(
     at: Annotated[
         int | None, Option(metavar="SECONDS", help="Appraise at this Unix time, not now.")
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Appraise one AMD SEV-SNP report."""
     from homebody.core import snp
@@ -39,18 +42,23 @@ def attest(
         chip = snp.verify(bundle, policy, data, time.time() if at is None else at)
     except Refused as refusal:
         raise Refused(refusal.reason, f"Refused at '{refusal.reason}': {refusal}") from None
-    print(f"Accepted: an AMD {snp.AMD_ROOTS[chip.root]} chip ran this image, closed to its host.")
-    print(f"Chip: {chip.id.hex()}\nFirmware: {chip.tcb}\nReport data: {data.hex()}")
     options = {"--binding": binding, "--crl": crl, "--minimum-tcb": minimum_tcb}
-    if absent := [name for name, value in options.items() if value is None]:
-        print(f"Not given, so not checked: {', '.join(absent)}")
+    absent = [name for name, value in options.items() if value is None]
+    found = {"product": snp.AMD_ROOTS[chip.root], "chip": chip.id.hex(), "firmware": str(chip.tcb)}
+    lines = [
+        f"Accepted: an AMD {found['product']} chip ran this image, closed to its host.",
+        f"Chip: {found['chip']}\nFirmware: {chip.tcb}\nReport data: {data.hex()}",
+        *([f"Not given, so not checked: {', '.join(absent)}"] if absent else []),
+    ]
+    show({**found, "report_data": data.hex(), "not_checked": absent}, lines, as_json)
 
 
-def measure() -> None:
-    """Print the digest of the trusted code and policies, to compare with the source's."""
+def measure(as_json: Json = False) -> None:
+    """Print the digest of the trusted code and policies. Compare it with the source's."""
     from homebody.enclave import platform
 
-    print(platform.measure().hex())
+    digest = platform.measure().hex()
+    show({"measurement": digest}, [digest], as_json)
 
 
 def _hex(text: str, option: str, digits: int) -> bytes:

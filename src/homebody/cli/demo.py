@@ -23,16 +23,23 @@ Counting clicks over your device and {generated} generated ones..."""
 
 
 def demo(
-    json: Json = False,
+    as_json: Json = False,
     open_: Annotated[
         bool, Option("--open", help="Open a personalized shop in your browser, until Ctrl-C.")
     ] = False,
     port: Annotated[
-        int | None, Option(min=1, max=65535, help="With --open, the shop's port. By default, any.")
+        int | None,
+        Option(
+            "--port",
+            metavar="PORT",
+            min=1,
+            max=65535,
+            help="With --open, the shop's port. By default, any.",
+        ),
     ] = None,
 ) -> None:
-    """Train a private recommender on a generated population, or open a demo shop."""
-    if open_ and json:
+    """Train a recommender on generated users, or open a demo shop."""
+    if open_ and as_json:
         raise InputError("--open shows pages and prints no JSON. Leave out --open or --json.")
     if port and not open_:
         raise InputError("--port is for the shop. Add --open, or leave it out.")
@@ -43,7 +50,7 @@ def demo(
 
     with _output.progress() as progress:
         result = recommender.demo(progress)
-    return _screen.show(result, json)
+    return _screen.show(result, as_json)
 
 
 def _open_shop(port: int) -> None:

@@ -31,12 +31,16 @@ def dev(
         Path | None,
         Option("--dir", metavar="DIR", help="For keys and data. By default, among your own data."),
     ] = None,
-    port: Annotated[int, Option(min=0, max=65535, help="The server's port, or 0 for any.")] = 8470,
+    port: Annotated[
+        int,
+        Option("--port", metavar="PORT", min=0, max=65535, help="The server's port, or 0 for any."),
+    ] = 8470,
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS|local", help="Sum each round on this Dask cluster.")
     ] = None,
 ) -> None:
-    """Run a server, two coordinators and an enclave on loopback, until Ctrl-C."""
+    """Run every service on loopback, until Ctrl-C. They are a server, two coordinators and an
+    enclave."""
     import platformdirs
 
     from homebody.cli import _output

@@ -1,13 +1,12 @@
 """Starts the device as a service, and tells its owner how it is set up."""
 
 import pwd
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from homebody import extras
-from homebody.cli.device_words import say
+from homebody.cli._output import say
 from homebody.core.errors import InputError
 from homebody.device.device import Device
 
@@ -25,7 +24,6 @@ def announced(
         say([f"Hosts connect to {service.socket}", f"Frames come from {service.origin}"])
         say([f"Your privacy centre (this link works once): {service.pairing_link()}"])
         say([*service.notes, "Press Ctrl-C to stop."])
-        sys.stdout.flush()
         yield
 
 

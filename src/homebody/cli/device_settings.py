@@ -43,7 +43,9 @@ def parse(pairs: list[str], unset: list[str], days: float | None, one_business: 
         if one_business:
             raise InputError(f"{full} holds for the whole device. Set it without --business.")
     if days is not None and not fields["facts"]:
-        raise InputError("--ttl is for facts. For other data, set ttl.events=DAYS or the like.")
+        raise InputError(
+            "--ttl-days is for facts. For other data, set ttl.events=DAYS or the like."
+        )
     return Changes(fact_days=days, **fields)
 
 

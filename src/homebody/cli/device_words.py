@@ -8,17 +8,6 @@ from homebody.device import words
 from homebody.device.words import Data, count, spent, when
 
 
-def say(lines: Iterable[str]) -> None:
-    """Apps write some of this text, so what could drive a terminal is spelt out."""
-    for line in lines:
-        print("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line))
-
-
-def print_json(value: object, indent: int | None = 2) -> None:
-    """In ASCII, as JSON leaves some of a terminal's control characters bare."""
-    print(json.dumps(value, indent=indent))
-
-
 def holdings(held: Data) -> Iterator[str]:
     if held["child"]:
         yield "This is a child's device: no profiling, and no uploads."

@@ -3,14 +3,14 @@ import typer
 from homebody.cli._options import Json
 
 
-def doctor(json: Json = False) -> None:
+def doctor(as_json: Json = False) -> None:
     """Try each sandbox protection on this machine."""
     from homebody.cli import _output
     from homebody.sandbox import probe
 
     checks = probe()
     ok = all(check.ok for check in checks if check.required)
-    if json:
+    if as_json:
         _output.print_json({"sandbox": "enforced" if ok else "off", "checks": checks})
     else:
         for check in checks:

@@ -1,8 +1,6 @@
-import json
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from typer import Argument
 
 from homebody.cli._options import Delta, Json
@@ -17,9 +15,9 @@ def explain(
 ) -> None:
     """Show each task's graph and cost, and say what leaves a device."""
     from homebody.author import explain as explaining
+    from homebody.cli import _output
     from homebody.simulate.folder import BUNDLE
 
     is_run = (app / BUNDLE).is_file() and not (app / "app.toml").exists()
     found = explaining.explain(explaining.load(app / BUNDLE if is_run else app), delta)
-    # As ASCII, so that no text of the app's can drive a terminal.
-    print(json.dumps(msgspec.to_builtins(found), indent=2) if as_json else explaining.text(found))
+    _output.show(found, [explaining.text(found)], as_json)

@@ -3,24 +3,28 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from homebody.cli._options import Json, SigningKey
+
 
 def pack(
     folder: Annotated[Path, Argument(metavar="DIR", help="The app's folder.")],
-    key: Annotated[
-        Path | None, Option(metavar="FILE", help="The business's key, made if it is absent.")
-    ] = None,
+    signing_key: SigningKey = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="By default, NAME-VERSION.bundle.")
+        Path | None,
+        Option(metavar="FILE", help="Where to write it. By default, NAME-VERSION.bundle."),
     ] = None,
     since: Annotated[
         Path | None, Option(metavar="OLD.bundle", help="Also write an increment over this.")
     ] = None,
+    as_json: Json = False,
 ) -> None:
-    """Sign an app as a versioned, compressed bundle."""
+    """Sign an app as a versioned, compressed bundle. The key is made if it is absent."""
     from homebody.author import packing
     from homebody.cli import _output
 
-    app, paths = packing.pack(folder, key, out, since, _output.remark)
-    for path in paths:
-        print(f"Wrote {path} ({path.stat().st_size:,} bytes)")
-    print(f"{app.name}, version {app.version}, signed by the business {app.business.hex()}")
+    app, paths = packing.pack(folder, signing_key, out, since, _output.remark)
+    business, sizes = app.business.hex(), {str(path): path.stat().st_size for path in paths}
+    lines = [f"Wrote {path} ({size:,} bytes)" for path, size in sizes.items()]
+    lines.append(f"{app.name}, version {app.version}, signed by the business {business}")
+    packed = {"app": app.name, "version": app.version, "business": business, "files": list(sizes)}
+    _output.show(packed, lines, as_json)

@@ -1,9 +1,8 @@
 import tomllib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from homebody.cli import _options as o
 from homebody.core.errors import InputError
@@ -13,18 +12,23 @@ if TYPE_CHECKING:
 
 
 def plan(
-    query: Annotated[Path, Argument(metavar="QUERY.toml", help="The query.")],
+    query: o.Query,
     devices: Annotated[int, Option(metavar="N", help="How many devices take part.")],
     epsilon: Annotated[
-        float | None, Option(help="The budget for all runs. By default, the query's or 1.")
+        float | None,
+        Option(metavar="E", help="The budget for all repeats. By default, the query's or 1."),
     ] = None,
-    delta: Annotated[float | None, Option(help="By default, the query's or 1e-6.")] = None,
-    every: Annotated[str | None, Option(metavar="PERIOD", help="Such as day or week.")] = None,
-    span: Annotated[str | None, Option("--for", metavar="PERIOD", help="Such as 1y.")] = None,
+    delta: o.QueryDelta = None,
+    every: Annotated[
+        str | None, Option(metavar="PERIOD", help="Repeat this often, such as day.")
+    ] = None,
+    span: Annotated[
+        str | None, Option("--for", metavar="PERIOD", help="Repeat for this long, such as 1y.")
+    ] = None,
     seal: Annotated[
         Literal["enclave", "split", "local"] | None, Option(help="Show only this seal.")
     ] = None,
-    json: o.Json = False,
+    as_json: o.Json = False,
 ) -> None:
     """Show a query's error bars and cost. It reads no data and spends nothing."""
     from homebody.apps.statistics import read_query
@@ -42,10 +46,7 @@ def plan(
     given = {"epsilon": epsilon, "delta": delta, "every": every, "for": span}
     table |= {name: value for name, value in given.items() if value is not None}
     found = planner.plan(read_query(table), devices, seal)
-    if json:
-        _output.print_json(found)
-    else:
-        print("\n".join(_lines(found, planner.USEFUL)))
+    _output.show(found, _lines(found, planner.USEFUL), as_json)
 
 
 def _lines(it: "Plan", useful: float) -> Iterator[str]:

@@ -7,16 +7,20 @@ from homebody.cli import _options as o
 
 
 def recommend(
-    run: Annotated[Path, Argument(metavar="DIR", help="A folder from `simulate --out`.")],
+    run: Annotated[Path, Argument(metavar="DIR", help="The --out of `simulate` or `train`.")],
     log: o.Log,
-    k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
+    k: Annotated[int, Option("-k", metavar="N", help="Items for each user.")] = 10,
     user: o.User = None,
     item: o.Item = None,
     time: o.Time = None,
     encoding: o.Encoding = "utf-8",
     isolation: o.Isolation = "pooled",
+    as_json: o.Json = False,
 ) -> None:
-    """Rank items on each user's device, and print CSV of user,rank,item."""
+    """Rank items on each user's device. It prints CSV of user,rank,item.
+
+    It runs the app in DIR in the sandbox, whoever signed it.
+    """
     from homebody.cli import _output
     from homebody.simulate import recommend
 
@@ -36,8 +40,12 @@ def recommend(
         _output.remark(f"Warning: {warning}")
     _output.remark(
         f"Ranked on simulated devices (sandbox {found.protection.sandbox}, {isolation}). "
+        f"The app's signer, {found.business[:12]}, was not checked against any list. "
         "These rankings come from raw histories, and are not a private release."
     )
+    if as_json:
+        _output.print_json(found)
+        return
     rows = (
         (name, rank, choice)
         for name, top in found.rankings.items()

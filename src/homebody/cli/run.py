@@ -1,4 +1,4 @@
-import json as jsonlib
+import json
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,15 +22,15 @@ def run(
     home: Annotated[
         Path | None, Option("--home", metavar="HOME", help="Use and keep the device here.")
     ] = None,
-    key: Annotated[Path | None, Option(metavar="FILE", help="The business key for --home.")] = None,
+    signing_key: o.SigningKey = None,
     params: Annotated[str, Option(metavar="JSON", help="The request's parameters.")] = "{}",
     user: o.User = None,
     item: o.Item = None,
     time: o.Time = None,
     encoding: o.Encoding = "utf-8",
-    json: o.Json = False,
+    as_json: o.Json = False,
 ) -> None:
-    """Run an app on one device, and show what it could read and what would leave."""
+    """Run an app on one device. It shows what the app could read and what would leave."""
     import msgspec
 
     from homebody.author import packing, tour, trial
@@ -40,23 +40,20 @@ def run(
         argument = msgspec.json.decode(params)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"""--params is not JSON ({error}). Write it as '{{"k": 3}}'.""") from None
-    if key and not home:
-        raise InputError("--key signs for a lasting device. Add --home, or leave --key out.")
+    if signing_key and not home:
+        raise InputError("--signing-key signs for a lasting device. Add --home, or leave it out.")
     if events is None and (folder / "events.csv").exists():
         events = folder / "events.csv"
     history = _events.read(events, encoding, user, item, time) if events else []
     with (
-        trial.on_device(packing.sign(folder, key, _output.remark), home)
+        trial.on_device(packing.sign(folder, signing_key, _output.remark), home)
         if home
         else trial.on_new_device(folder)
     ) as installed:
         seen = tour.take(installed, history, argument)
-    if json:
-        _output.print_json(seen)
-    else:
-        print(_inert("\n".join(_lines(seen))), flush=True)
+    _output.show(seen, _lines(seen), as_json)
     for text in *seen.notes, *seen.failures:
-        _output.remark(f"\n{_inert(text)}")
+        _output.remark(f"\n{text}")
     raise Exit(1 if seen.failures else 0)
 
 
@@ -109,9 +106,4 @@ def _some(parts: list[str]) -> str:
 
 
 def _json(value: object) -> str:
-    return jsonlib.dumps(value, ensure_ascii=False)
-
-
-def _inert(text: str) -> str:
-    """An app's text must not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    return json.dumps(value, ensure_ascii=False)

@@ -9,6 +9,8 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from homebody.cli import _output
+from homebody.cli._options import Json
 from homebody.core.errors import InputError
 
 app = Typer(help="Run a service from its file, and manage its keys.", no_args_is_help=True)
@@ -16,7 +18,7 @@ token = Typer(help="Manage the tokens with which businesses use a server.", no_a
 app.add_typer(token, name="token")
 
 File = Annotated[Path, Argument(metavar="FILE.toml", help="The service's settings.")]
-Tied = Annotated[bool, Option("--stop-with-stdin", help="Stop when standard input is closed.")]
+Tied = Annotated[bool, Option("--stop-with-stdin", hidden=True)]  # for `LocalStack` alone
 
 
 class Role(StrEnum):
@@ -42,7 +44,7 @@ def server(
 
 @app.command()
 def coordinator(file: File, tied: Tied = False) -> None:
-    """Run a coordinator, which holds a share of each round's key, or acts as an aggregator."""
+    """Run a coordinator. It holds a share of each round's key, or acts as an aggregator."""
     from homebody.deploy import services
 
     _tie(tied)
@@ -59,9 +61,11 @@ def enclave(file: File, tied: Tied = False) -> None:
 
 
 @app.command()
-def keys(role: Annotated[Role, Argument(help="Whose file this is.")], file: File) -> None:
+def keys(
+    role: Annotated[Role, Argument(metavar="coordinator|enclave", help="Whose file this is.")],
+    file: File,
+) -> None:
     """Print a party's public keys. Its key and token are made if absent."""
-    from homebody.cli import _output
     from homebody.deploy import services
 
     make = services.enclave_keys if role is Role.enclave else services.coordinator_keys
@@ -71,7 +75,7 @@ def keys(role: Annotated[Role, Argument(help="Whose file this is.")], file: File
 @app.command()
 def trust(
     enclave: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="An enclave's public keys. May be repeated.")
+        list[Path] | None, Option(metavar="FILE", help="An enclave's public keys. Repeatable.")
     ] = None,
     coordinator: Annotated[
         list[Path] | None,
@@ -85,8 +89,7 @@ def trust(
         int | None, Option(metavar="T", help="How many coordinators suffice. By default, all.")
     ] = None,
 ) -> None:
-    """Print a trust file, made of what `keys` printed for each party."""
-    from homebody.cli import _output
+    """Print a trust file. It is made of what `keys` printed for each party."""
     from homebody.core.rounds import Party, Quorum, Trust
     from homebody.deploy import config
 
@@ -110,10 +113,13 @@ def trust(
 @token.command()
 def add(
     file: File,
-    business: Annotated[str, Argument(help="Its public key, as `homebody pack` prints it.")],
+    business: Annotated[
+        str, Argument(metavar="BUSINESS", help="Its public key, as `homebody pack` prints it.")
+    ],
     enrolment: Annotated[
         bool, Option("--enrolment", help="For its devices, which then need one to upload.")
     ] = False,
+    as_json: Json = False,
 ) -> None:
     """Print a new token for a business. It is shown only this once."""
     from homebody.deploy import services
@@ -121,18 +127,22 @@ def add(
     if not re.fullmatch("[0-9a-fA-F]{64}", business):
         raise InputError("A business is 64 hex digits. Copy them from what `homebody pack` prints.")
     with services.accounts(file) as accounts:
-        print(accounts.add_token(bytes.fromhex(business), "enrolment" if enrolment else "business"))
+        made = accounts.add_token(bytes.fromhex(business), "enrolment" if enrolment else "business")
+    _output.show({"token": made}, [made], as_json)
 
 
 @token.command("list")
-def list_(file: File) -> None:
+def list_(file: File, as_json: Json = False) -> None:
     """List the tokens' ids, businesses and kinds, as CSV."""
-    from homebody.cli import _output
     from homebody.deploy import services
 
     with services.accounts(file) as accounts:
         rows = [(each.id, each.business.hex(), each.kind) for each in accounts.tokens()]
-    _output.print_csv(("id", "business", "kind"), rows)
+    names = "id", "business", "kind"
+    if as_json:
+        _output.print_json({"tokens": [dict(zip(names, row, strict=True)) for row in rows]})
+    else:
+        _output.print_csv(names, rows)
 
 
 @token.command()

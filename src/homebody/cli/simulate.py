@@ -17,7 +17,9 @@ def simulate(
     model: Annotated[
         Literal["cooccurrence", "softmax"], Option(help="softmax trains by gradient descent.")
     ] = "cooccurrence",
-    rounds: Annotated[int | None, Option(metavar="N", help="For --model softmax.")] = None,
+    rounds: Annotated[
+        int | None, Option(metavar="N", help="How many, for --model softmax.")
+    ] = None,
     epsilon: Annotated[
         str, Option(metavar="E", help=f"The budget. Smaller is more private. {o.SEVERAL}")
     ] = "1",
@@ -31,9 +33,9 @@ def simulate(
     cluster: o.Cluster = None,
     seed: o.Seed = None,
     out: o.Out = None,
-    json: o.Json = False,
+    as_json: o.Json = False,
 ) -> None:
-    """Train a private recommender on a log, with a device for each user."""
+    """Train a private recommender on a log. Each user gets a device."""
     from homebody.cli import _output, _screen
     from homebody.simulate import simulate
 
@@ -58,4 +60,4 @@ def simulate(
             out=out,
             progress=progress,
         )
-    _screen.show(result, json, out)
+    _screen.show(result, as_json, out)

@@ -1,13 +1,12 @@
-from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from homebody.cli import _options as o
 
 
 def stats(
-    query: Annotated[Path, Argument(metavar="QUERY.toml", help="The SQL, metrics and bounds.")],
+    query: o.Query,
     log: o.Log,
     user: o.User = None,
     time: o.Time = None,
@@ -15,24 +14,23 @@ def stats(
     epsilon: Annotated[
         str | None,
         Option(
-            metavar="E", help=f"The budget for all repeats. Default: the query's, or 1. {o.SEVERAL}"
+            metavar="E",
+            help=f"The budget for all repeats. By default, the query's or 1. {o.SEVERAL}",
         ),
     ] = None,
-    delta: Annotated[
-        float | None, Option(help="The chance that ε fails. Default: the query's, or 1e-6.")
-    ] = None,
+    delta: o.QueryDelta = None,
     seal: Annotated[
         Literal["enclave", "split", "local"] | None,
-        Option(help="Where noise is added. Default: the query's, or enclave."),
+        Option(help="Where noise is added. By default, the query's or enclave."),
     ] = None,
     isolation: o.Isolation = "pooled",
     network: o.Network = False,
     cluster: o.Cluster = None,
     seed: o.Seed = None,
     out: o.Out = None,
-    json: o.Json = False,
+    as_json: o.Json = False,
 ) -> None:
-    """Answer a query about a log privately, with 95% intervals, as CSV."""
+    """Answer a query about a log privately. It prints CSV, with 95% intervals."""
     from homebody.cli import _output, _screen
     from homebody.simulate import stats
     from homebody.simulate.report import words
@@ -54,17 +52,15 @@ def stats(
             out=out,
             progress=progress,
         )
-    if json:
+    if as_json:
         _output.print_json(result)
     else:
         rows = ([row[name] for name in result.columns] for row in result.rows)
         _output.print_csv(result.columns, ([*row[:-3], *words.rounded(*row[-3:])] for row in rows))
-    privacy, remark = result.privacy, _output.remark
+    remark = _output.remark
     size = result.business_saw[0].report_bytes
     remark(f"{result.devices:,} devices, reports of {size:,} bytes, in {result.seconds:.0f} s")
-    remark(
-        f"Budget spent: ε = {privacy.epsilon:.3g} at δ = {privacy.delta:g} (ρ = {privacy.rho:.4g})"
-    )
+    remark(f"Budget spent: {_screen.spent(result.privacy)}")
     remark("Protections")
     for each in words.protections(result.protection):
         remark(f"  {each.name}: {each.state}: {each.meaning}")

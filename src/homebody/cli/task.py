@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Exit, Option, Typer
 
 from homebody.cli._options import Json
-from homebody.cli._server import Client, Server, Token, connect, show, when
+from homebody.cli._output import show
+from homebody.cli._server import Access, at_server, when
 from homebody.core.errors import InputError
 
 app = Typer(help="Run tasks at a server, and fetch their releases.", no_args_is_help=True)
@@ -19,26 +20,27 @@ _BY_SUFFIX: dict[str, Format] = {".csv": "csv", ".safetensors": "safetensors"}
 
 
 @app.command()
+@at_server
 def create(
-    name: Annotated[str, Argument(metavar="APP")],
-    task: str,
+    access: Access,
+    name: Annotated[str, Argument(metavar="APP", help="The app's name.")],
+    task: Annotated[str, Argument(metavar="TASK", help="The task's name in app.toml.")],
     instance: Annotated[
         str | None, Option(metavar="NAME", help="The model instance. By default, a new one.")
     ] = None,
-    round_seconds: Annotated[int, Option(help="How long a round takes reports.")] = 86_400,
+    round_seconds: Annotated[
+        int, Option(metavar="SECONDS", help="How long a round takes reports.")
+    ] = 86_400,
     enough: Annotated[
         int | None, Option(metavar="N", help="End a round early, at this many reports.")
     ] = None,
     again_days: Annotated[
         float | None, Option(metavar="DAYS", help="Start over as a new instance this often.")
     ] = None,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
     as_json: Json = False,
 ) -> None:
     """Start a task of the app's newest version."""
-    with connect(server, token, client) as business:
+    with access.connect() as business:
         made = business.create_task(
             name,
             task,
@@ -51,27 +53,25 @@ def create(
 
 
 @app.command("list")
-def list_(
-    server: Server = None, token: Token = None, client: Client = None, as_json: Json = False
-) -> None:
+@at_server
+def list_(access: Access, as_json: Json = False) -> None:
     """List the tasks, oldest first."""
-    with connect(server, token, client) as business:
+    with access.connect() as business:
         tasks = business.tasks()
     lines = [_heading(task).partition("\n")[0] for task in tasks]
     show({"tasks": tasks}, lines or ["There are no tasks."], as_json)
 
 
 @app.command()
+@at_server
 def watch(
+    access: Access,
     id: Id,
     once: Annotated[bool, Option("--once", help="Show how it stands, and don't wait.")] = False,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
     as_json: Json = False,
 ) -> None:
     """Follow a task until it stops. The exit status is 1 unless it is then done."""
-    with connect(server, token, client) as business:
+    with access.connect() as business:
         last: list[str] = []
         for task in () if once else business.watch(id):
             lines = [_heading(task), *map(_round, task["rounds"])]
@@ -86,38 +86,39 @@ def watch(
 
 def _steering(action: str, help: str) -> None:
     @app.command(action, help=help)
+    @at_server
     def steer(
+        access: Access,
         id: Id,
-        server: Server = None,
-        token: Token = None,
-        client: Client = None,
         as_json: Json = False,
     ) -> None:
-        with connect(server, token, client) as business:
+        with access.connect() as business:
             task = getattr(business, action.replace("-", "_"))(id)
         show(task, [_heading(task)], as_json)
 
 
 _steering("pause", "Start and release no more rounds. An open one goes on taking reports.")
 _steering("resume", "Go on with a paused or failed task.")
-_steering("close-round", "End the open round now, and release the reports that it has.")
-_steering("cancel", "Stop a task for good, and delete its open round's reports unread.")
+_steering("close-round", "End the open round now. The reports that it has are released.")
+_steering("cancel", "Stop a task for good. Its open round's reports are deleted unread.")
 
 
 @app.command()
+@at_server
 def fetch(
+    access: Access,
     id: Id,
-    name: Annotated[str | None, Option(help="Which output, if the task has several.")] = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="Which output, if the task has several.")
+    ] = None,
     number: Annotated[
-        int | None, Option(help="Which repeat, from 0. By default, the last complete one.")
+        int | None,
+        Option(metavar="N", min=0, help="Which repeat, from 0. By default, the last complete one."),
     ] = None,
     format: Annotated[
         Format | None, Option(help="By default, as --out ends, or else json.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="By default, print it.")] = None,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
     as_json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
 ) -> None:
     """Fetch a release, labelled with its seal and attestation."""
@@ -130,7 +131,7 @@ def fetch(
     format = format or _BY_SUFFIX.get(out.suffix.lower() if out and not as_json else "", "json")
     if format == "safetensors" and out is None:
         raise InputError("safetensors is binary. Name a file with --out.")
-    with connect(server, token, client) as business:
+    with access.connect() as business:
         found = business.release(id, name, number, format)
     data = msgspec.json.format(msgspec.json.encode(found)) + b"\n" if format == "json" else found
     if out:

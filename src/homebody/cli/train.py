@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +10,9 @@ from homebody.cli import _options as o
 def train(
     app: Annotated[Path, Argument(metavar="APP", help="The app's folder.")],
     log: o.Log,
-    task: Annotated[str | None, Option(metavar="NAME", help="If the app has several.")] = None,
+    task: Annotated[
+        str | None, Option(metavar="NAME", help="Which task, if the app has several.")
+    ] = None,
     user: o.User = None,
     item: o.Item = None,
     time: o.Time = None,
@@ -24,19 +27,23 @@ def train(
     raise_caps: Annotated[
         bool, Option("--raise-caps", help="Simulate owners who allow more than the default caps.")
     ] = False,
-    dropout: Annotated[float, Option(help="The chance that a device misses its turn.")] = 0.0,
+    dropout: Annotated[
+        float, Option(metavar="SHARE", help="The chance that a device misses its turn.")
+    ] = 0.0,
     isolation: o.Isolation = "pooled",
     network: o.Network = False,
     cluster: o.Cluster = None,
     seed: o.Seed = None,
     out: o.Out = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
-    json: o.Json = False,
+    as_json: o.Json = False,
 ) -> None:
-    """Train your own app's model on a log, with a device for each user."""
+    """Train your own app's model on a log. Each user gets a device."""
     from homebody.cli import _curve, _output
     from homebody.simulate import train
 
+    budgets = None if epsilon is None else o.budgets(epsilon)
+    announce = functools.partial(_curve.announce, several=len(budgets or ()) > 1)
     with _output.progress() as bars:
 
         def progress(_: str, done: int, total: int) -> None:
@@ -51,7 +58,7 @@ def train(
             item=item,
             time=time,
             encoding=encoding,
-            epsilon=None if epsilon is None else o.budgets(epsilon),
+            epsilon=budgets,
             delta=delta,
             seal=seal,
             raise_caps=raise_caps,
@@ -63,6 +70,6 @@ def train(
             out=out,
             resume=resume,
             progress=progress,
-            on_round=_curve.announce,
+            on_round=announce,
         )
-    _curve.show(result, out, json)
+    _curve.show(result, as_json, out)

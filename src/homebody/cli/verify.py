@@ -5,20 +5,26 @@ from typing import Annotated
 from typer import Argument, Option
 
 from homebody.cli._options import Json
-from homebody.cli._server import Client, Server, Token, find, show
+from homebody.cli._output import show
+from homebody.cli._server import Access, at_server
 from homebody.core.errors import InputError
 
 
+@at_server
 def verify(
+    access: Access,
     what: Annotated[
         str, Argument(metavar="TASK|ROUND|FILE", help="A task's or round's id, or a saved proof.")
     ],
     trust: Annotated[
         Path | None,
-        Option(metavar="FILE", envvar="HOMEBODY_TRUST", help="By default, that of `homebody dev`."),
+        Option(
+            metavar="FILE", envvar="HOMEBODY_TRUST", help="The trust file, if not the client's."
+        ),
     ] = None,
     number: Annotated[
-        int | None, Option(min=0, help="Which repeat of a task. By default, the last complete one.")
+        int | None,
+        Option(metavar="N", min=0, help="Which repeat, from 0. By default, the last complete one."),
     ] = None,
     figures: Annotated[
         Path | None, Option(metavar="FILE", help="A release fetched as JSON, to compare.")
@@ -27,11 +33,8 @@ def verify(
         Path | None,
         Option(metavar="FILE", help="Check that the log grew from the head here, then update it."),
     ] = None,
-    save: Annotated[Path | None, Option(metavar="DIR", help="Save the proofs here.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Save the proofs here.")] = None,
     offline: Annotated[bool, Option("--offline", help="Check a saved proof alone.")] = False,
-    server: Server = None,
-    token: Token = None,
-    client: Client = None,
     as_json: Json = False,
 ) -> None:
     """Check a release against the trust file and the server's log."""
@@ -42,7 +45,7 @@ def verify(
     from homebody.device.changes import read_trust
     from homebody.device.disk import write_whole
 
-    access, by_id = find(server, token, client), re.fullmatch("[0-9a-f]{16}|[0-9a-f]{64}", what)
+    by_id = re.fullmatch("[0-9a-f]{16}|[0-9a-f]{64}", what)
     if offline and (by_id or head):
         raise InputError("An id, and --head, need the server. Leave out --offline.")
     if not by_id and not Path(what).is_file():
@@ -63,8 +66,8 @@ def verify(
             audit.compare_file(figures)
         if business:
             audit.check_log(head)
-    if save:
-        save.mkdir(parents=True, exist_ok=True)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
         for round_id, proof in audit.proofs.items():
-            write_whole(save / f"{round_id}.proof", encode(proof))
+            write_whole(out / f"{round_id}.proof", encode(proof))
     show(audit.summary(), list(audit.lines()), as_json)

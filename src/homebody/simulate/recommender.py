@@ -11,19 +11,17 @@ from msgspec.structs import replace
 from homebody.apps import softmax
 from homebody.apps.recommender import training
 from homebody.apps.recommender.task import graph
-from homebody.core import budget, bundle
+from homebody.core import budget
 from homebody.core.errors import InputError
 from homebody.core.graph import Graph
 from homebody.core.manifest import Manifest, Reads
-from homebody.device.device import Device
 from homebody.simulate import budgets, folder, population, report, verdicts
 from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.evaluation import Evaluation
-from homebody.simulate.fleet import Isolation, Person
+from homebody.simulate.fleet import Isolation
 from homebody.simulate.logs import Log, read_catalogue, read_log
-from homebody.simulate.mirror import ask
 from homebody.simulate.people import Users, hold_out
-from homebody.simulate.result import Privacy, Protection, Result
+from homebody.simulate.result import Privacy, Result
 from homebody.simulate.training_rounds import Training
 from homebody.simulate.world import World
 
@@ -231,43 +229,3 @@ def _unlisted(log: Log, catalogue: list[str]) -> list[str]:
         f"{len(missing):,} of the log's items, such as {missing[0]!r}, are not in the catalogue "
         "and are never recommended."
     ]
-
-
-@dataclass(frozen=True)
-class Recommendations:
-    """Each user's items, best first, and the protections under which they were ranked."""
-
-    rankings: dict[str, list[str]]
-    protection: Protection
-    warnings: list[str]
-
-
-def recommend(
-    run: str | Path,
-    log: str | Path,
-    *,
-    k: int = 10,
-    user: str | None = None,
-    item: str | None = None,
-    time: str | None = None,
-    encoding: str = "utf-8",
-    isolation: Isolation = "pooled",
-    progress: Progress | None = None,
-) -> Recommendations:
-    """Rank for each user of `log`, on their own device, with the model that `simulate` saved."""
-    if k < 1:
-        raise InputError(f"k must be at least 1, not {k}.")
-    data = folder.load_bundle(Path(run))
-    name = bundle.unpack(data)[0].name
-    events = read_log(log, user=user, item=item, time=time, encoding=encoding)
-
-    def rank(device: Device, _: Person) -> list[str]:
-        return list(ask(device, name, {"k": k}))
-
-    with Conditions(isolation=isolation, progress=progress).world(0) as world:
-        world.distribute(data)
-        visits = world.visit("Devices rank", Users.all(events), rank, last=True)
-        ranked = [top for some in visits for top in some]
-    return Recommendations(
-        dict(zip(events.users, ranked, strict=True)), world.protection(), events.warnings
-    )

@@ -127,6 +127,15 @@ class Result(_Outcome, frozen=True):
         return {name: each.private for name, each in self.comparisons.items()}
 
 
+class Recommendations(_Outcome, frozen=True):
+    """Each user's items, best first, and the protections under which they were ranked."""
+
+    rankings: dict[str, list[str]]
+    business: str  # the public key that signed the app
+    protection: Protection
+    warnings: list[str]
+
+
 class Statistics(_Outcome, frozen=True):
     """`rows` are the private release. `bias`, `warnings` and `verdict` come from the raw log."""
 

@@ -23,6 +23,8 @@ from homebody.simulate.result import Privacy, Trained, Version
 from homebody.simulate.training_log import Examples, read_examples
 from homebody.simulate.training_rounds import Training, cohort_count
 
+OnRound = Callable[[Version, int, float | None], None]
+
 
 def train(
     app: str | Path,
@@ -45,13 +47,14 @@ def train(
     out: str | Path | None = None,
     resume: bool = False,
     progress: Progress | None = None,
-    on_round: Callable[[Version, int], None] | None = None,
+    on_round: OnRound | None = None,
 ) -> Trained:
     """Run a task of the app in the folder `app`, round by round.
 
     The arguments are the options of `homebody train`. `progress` is as for `simulate`, and
-    `on_round` is called with each new version of the model and the number of rounds. With several
-    budgets the result is that of the first, and its `tradeoff` has them all.
+    `on_round` is called with each new version of the model, the number of rounds, and the budget
+    in `epsilon` that is running. With several budgets the result is that of the first, and its
+    `tradeoff` has them all.
     """
     out = folder.writable(out)
     conditions = Conditions(
@@ -96,7 +99,7 @@ def train(
     job = _Job(manifest, files, task, people, conditions, delta, dropout, resume, on_round)
     places = training_folder.places(out, epsilons, resume)
     runs = [
-        job.run(each, inputs | {"--epsilon": str(e)}, place)
+        job.run(each, e, inputs | {"--epsilon": str(e)}, place)
         for (e, each), place in zip(graphs.items(), places, strict=True)
     ]
     result = replace(runs[0], tradeoff=budgets.tradeoff(runs))
@@ -118,9 +121,11 @@ class _Job:
     delta: float
     dropout: float
     resume: bool
-    on_round: Callable[[Version, int], None] | None
+    on_round: OnRound | None
 
-    def run(self, graph: Graph, inputs: dict[str, str], out: Path | None) -> Trained:
+    def run(
+        self, graph: Graph, epsilon: float | None, inputs: dict[str, str], out: Path | None
+    ) -> Trained:
         if out and self.resume and (result := training_folder.finished(out, inputs)):
             return result
         started, task, people, delta = clock.monotonic(), self.task, self.people, self.delta
@@ -131,6 +136,11 @@ class _Job:
                 f"{len(people):,} users can't fill {count:,} cohorts: some rounds are empty."
             )
         rho, keys = training_plan.needs(graph)
+
+        def announce(version: Version, rounds: int) -> None:
+            if self.on_round:
+                self.on_round(version, rounds, epsilon)
+
         with (
             training_folder.running(out, inputs, self.resume) if out else nullcontext() as lasting,
             self.conditions.world(rho, keys, lasting) as world,
@@ -139,7 +149,7 @@ class _Job:
             # An app may compose its graph with random first weights, so the first manifest stands.
             first = notebook.setdefault("manifest", msgspec.msgpack.encode(manifest))
             world.publish(msgspec.msgpack.decode(first, type=Manifest), self.files)
-            training = Training(world, task, notebook, delta, self.dropout, out, self.on_round)
+            training = Training(world, task, notebook, delta, self.dropout, out, announce)
             bundle = training.finish(people)
             last = training.curve[-1]
             result = Trained(

@@ -1,0 +1,53 @@
+"""Ranks items for a log's users, with the app that a run saved."""
+
+from pathlib import Path
+
+from homebody.core import bundle
+from homebody.core.errors import InputError
+from homebody.device.device import Device
+from homebody.simulate import folder
+from homebody.simulate.conditions import Conditions, Progress
+from homebody.simulate.fleet import Isolation, Person
+from homebody.simulate.logs import read_log
+from homebody.simulate.mirror import ask
+from homebody.simulate.people import Users
+from homebody.simulate.result import Recommendations
+
+
+def recommend(
+    run: str | Path,
+    log: str | Path,
+    *,
+    k: int = 10,
+    user: str | None = None,
+    item: str | None = None,
+    time: str | None = None,
+    encoding: str = "utf-8",
+    isolation: Isolation = "pooled",
+    progress: Progress | None = None,
+) -> Recommendations:
+    """Rank for each user of `log`, on their own device, with the app that a run saved.
+
+    The app is confined like any other, and is run whoever signed it.
+    """
+    if k < 1:
+        raise InputError(f"k must be at least 1, not {k}.")
+    data = folder.load_bundle(Path(run))
+    app = bundle.unpack(data)[0]
+    events = read_log(log, user=user, item=item, time=time, encoding=encoding)
+
+    def rank(device: Device, _: Person) -> list[str]:
+        top = ask(device, app.name, {"k": k})
+        if not isinstance(top, list) or not all(isinstance(each, str) for each in top):
+            raise InputError(
+                f"{app.name} does not answer with a list of items, so it can't rank. "
+                "Try it with `homebody run`."
+            )
+        return top[:k]
+
+    with Conditions(isolation=isolation, progress=progress).world(0) as world:
+        world.distribute(data)
+        visits = world.visit("Devices rank", Users.all(events), rank, last=True)
+        ranked = [top for some in visits for top in some]
+    rankings = dict(zip(events.users, ranked, strict=True))
+    return Recommendations(rankings, app.business.hex(), world.protection(), events.warnings)
