@@ -1,17 +1,19 @@
 """A device's folder, opened: the ledger, and apart from it one store for each business.
 
-Guarantees: each store has its own random key, so erasing destroys a key. A file that the device
-has used is never silently replaced by an empty one.
+Guarantees: each store has its own random key, so erasing destroys a key. It also overwrites the
+events that wait in the service's inbox. A file that the device has used is never silently replaced
+by an empty one.
 """
 
 import os
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from homebody.core.bundle import App
+from homebody.core.errors import MachineError
 from homebody.core.formats import digest
 from homebody.core.keys import derive
 from homebody.device import audit, ledger, registry, store
@@ -23,6 +25,10 @@ OWNER = b""  # in place of a business: the store of the owner's own facts and si
 
 _PURGE_SECONDS = 60
 _MARKS = ("shelf", "opened")
+_INBOX = "inbox.db"
+_INBOX_SCHEMA = (
+    "create table inbox (seq integer primary key, id, business, app, mark, allowed, tell, events)",
+)
 
 
 class Home:
@@ -62,6 +68,10 @@ class Home:
         """The same folder through other connections, whose reads wait for none of this one's."""
         return Home(self.folder, self._key, self.machine)
 
+    def open_inbox(self) -> Database:
+        """Where the service keeps the events that it has acknowledged. The caller closes it."""
+        return Database(self.folder / _INBOX, self.secret("inbox"), _INBOX_SCHEMA, durable=True)
+
     def log(self, action: audit.Action, app: App | None = None, **details: Any) -> None:
         names = (app.business, app.name) if app else (b"", "")
         self.audit.add(audit.Entry(int(self.now()), action, *names, **details))
@@ -77,10 +87,18 @@ class Home:
     def tidy(self, force: bool = False) -> None:
         """Remove expired data. Reads never return it, so once a minute is enough."""
         now = self.now()
-        for business in self.registry.all("key"):
+        for business in self.forget_erased():
             if force or abs(now - self._purged.get(business, 0)) > _PURGE_SECONDS:
                 self._purged[business] = now
                 self.store(business).purge()
+
+    def forget_erased(self) -> dict[bytes, bytes]:
+        """Let go of the keys and files that any process has erased. Returns the other keys."""
+        keys = self.registry.all("key")
+        with self._lock:
+            for key in self._open.keys() - keys.values():
+                del self._open[key]  # it closes once a call that still uses it has ended
+        return keys
 
     def erase(self, businesses: list[bytes]) -> None:
         with self.db.transaction():
@@ -92,21 +110,36 @@ class Home:
                     self.ledger.cancel(app.name)
         self.db.settle()  # the write-ahead log still held the keys
         with self.db.transaction():  # so that no store is being made meanwhile
-            kept = {self._path(key).name for key in self.registry.all("key").values()}
+            kept = {self._path(key).name for key in self.forget_erased().values()}
             for path in self.folder.glob("*.store*"):
                 if path.name.partition("-")[0] not in kept:
                     path.unlink(missing_ok=True)
+        if (self.folder / _INBOX).exists():
+            self._erase_waiting(businesses)
 
     def close(self) -> None:
         for db in (*self._open.values(), self.db):
             db.close()
+
+    def _erase_waiting(self, businesses: list[bytes]) -> None:
+        try:
+            with closing(self.open_inbox()) as inbox:
+                inbox.run_many("delete from inbox where business = ?", zip(businesses))
+                inbox.settle()
+        except MachineError as error:
+            raise MachineError(
+                f"The stores are erased, but events may still wait in {self.folder / _INBOX}, "
+                "which can't be used. Erase again, or stop the service and delete that file."
+            ) from error
 
     def _create(self, business: bytes) -> bytes:
         with self.db.transaction():
             if (key := self.registry.get("key", business)) is None:
                 key = os.urandom(32)
                 # The file comes before its key, so a key without its file means a loss.
-                self._open[key] = self._database(self._path(key), key, store.SCHEMA)
+                made = self._database(self._path(key), key, store.SCHEMA)
+                with self._lock:
+                    self._open[key] = made
                 self._purged[business] = self.now()
                 self.registry.set("key", business, key)
         return bytes(key)

@@ -1,7 +1,7 @@
 """The flows that stay on the device: recording, requests, and events about results."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,8 @@ from homebody.sandbox import AppFailure
 MAX_EVENT = 2**14
 MAX_PARAMS = 2**20
 _EVENTS = msgspec.msgpack.Decoder(list[Event])
+
+Admit = Callable[[Store], bool]  # has the last word, inside the transaction that stores events
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,15 @@ def check_events(home: Home, app: App, events: Iterable[Event]) -> tuple[list[Ro
     return _rows(events, home.now()), clearance.ask(home, app, "personalize", act)[0]
 
 
-def record(home: Home, app: App, events: Iterable[Event]) -> int:
+def record(home: Home, app: App, events: Iterable[Event], admit: Admit | None = None) -> int:
     rows, decision = check_events(home, app, events)
     home.log("record", app, decisions=(decision,))
     if not decision.allowed:
         return 0
     store = home.store(app.business)
     with store.db.transaction():
+        if admit and not admit(store):
+            return 0
         store.append(app.name, rows)
         store.check_room()
     return len(rows)
@@ -107,14 +111,14 @@ def _fallback(home: Home, app: App, request_id: str, error: HomebodyError) -> Re
     return Result(request_id, value, _clean(home, app, manifest.fallback_html), error)
 
 
-def report(home: Home, app: App, event: Event) -> HomebodyError | None:
+def report(home: Home, app: App, event: Event, admit: Admit | None = None) -> HomebodyError | None:
     """Record an event about a result, join it to its request, and tell the app."""
     ((item, kind, time, data, request_id),) = _rows([event], home.now())
     store = home.store(app.business)
     if not request_id and (earlier := store.latest(app.name, item, joined=True)):
         request_id = earlier[4]
     event = Event(item, kind, time, msgspec.json.decode(data), request_id)
-    if not record(home, app, [event]) or "on_event" not in app.head.manifest.callbacks:
+    if not record(home, app, [event], admit) or "on_event" not in app.head.manifest.callbacks:
         return None
     cleared = clearance.clear(home, app, "on_event")
     if not cleared.allows(f"read events {app.name}"):

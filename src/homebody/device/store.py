@@ -19,7 +19,7 @@ SCHEMA = (
     "create table log (stream, seq, item, kind, time, data, request, written, "
     "primary key (stream, seq)) without rowid",
     "create index by_item on log (stream, item, written)",
-    # Origins are the kinds below. Facts, signals and usage have no app.
+    # Origins are the kinds below. Facts, signals and the time used have no app.
     "create table records (origin, app, name, value, written, expires, "
     "primary key (origin, app, name)) without rowid",
 )

@@ -2,6 +2,7 @@
 
 Guarantees: no method waits for business code, or returns or raises anything that depends on the
 user's data or settings, except `result` and `use`. The caller owes those to the viewer alone.
+A result that may no longer be shown leaves memory at the next sweep, as does an erased store's key.
 """
 
 import hmac
@@ -10,9 +11,9 @@ import secrets
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
@@ -24,6 +25,7 @@ from homebody.device.service.inbox import Inbox
 
 LIFE = 600  # seconds for which a handle shows its result
 MOST_HANDLES = 100  # for one account. Another one ends the oldest.
+SWEEP = 2.0  # seconds
 _MOST_ITEM = 2048
 
 _log = logging.getLogger("homebody")
@@ -38,8 +40,8 @@ class Ticket:
     mark: int  # the audit trail's size when the request came
     due: float
     expires: float
-    html: str = ""
-    unused: dict[str, Event] = field(default_factory=dict)  # by token
+    html: str = field(default="", repr=False)
+    unused: dict[str, Event] = field(default_factory=dict, repr=False)  # by token
 
 
 class Desk:
@@ -50,12 +52,15 @@ class Desk:
         self._tickets: dict[str, Ticket] = {}
         self._handles = defaultdict[int, deque[str]](deque)
         self._workers: dict[str, ThreadPoolExecutor] = {}
+        self._stopping = threading.Event()
+        self._sweeper = threading.Thread(target=self._keep_sweeping, name="sweep", daemon=True)
+        self._sweeper.start()
         stack.callback(self._finish)
         for seq, name in self._inbox.waiting():
-            self._later(name, self._inbox.deliver, seq)
+            self._later(name, self._inbox.deliver, name, seq)
 
     def record(self, app: App, events: Sequence[Event], tell: bool = False) -> None:
-        self._later(app.name, self._inbox.deliver, self._inbox.put(app, events, tell))
+        self._later(app.name, self._inbox.deliver, app.name, self._inbox.put(app, events, tell))
 
     def request(self, account: int, app: App, params: object, task: str) -> str:
         serving.check_request(app, params, task)
@@ -99,6 +104,8 @@ class Desk:
     def _run(self, ticket: Ticket, params: object, task: str) -> None:
         if time.monotonic() > ticket.due:  # so a queue can't grow for longer than the deadline
             return
+        if self._inbox.changes.any_since(ticket.mark):  # its record would outlive an erase
+            return
         result = serving.request(self._home, ticket.app, params, task, ticket.handle)
 
         def single_use(link: str, item: str) -> str:
@@ -112,15 +119,37 @@ class Desk:
 
     def _later(self, name: str, work: Callable[..., None], *arguments: object) -> None:
         def guarded() -> None:
-            try:
+            with _logged(f"Work for {name}"):
                 work(*arguments)
                 self._home.tidy()
-            except Exception as error:  # only its kind, as a message may quote the user's data
-                _log.error("Work for %s failed with %s.", name, type(error).__name__)
 
         with self._lock:
             self._workers.setdefault(name, ThreadPoolExecutor(1)).submit(guarded)
 
+    def _keep_sweeping(self) -> None:
+        while not self._stopping.wait(SWEEP):
+            with _logged("Clearing old results"):
+                self._sweep()
+
+    def _sweep(self) -> None:
+        """The owner may erase in another process, which can't reach this one's memory."""
+        with self._lock:
+            tickets = list(self._tickets.values())
+        for ticket in tickets:
+            if ticket.expires < time.monotonic() or self._inbox.changes.any_since(ticket.mark):
+                ticket.html, ticket.unused = "", {}
+        self._home.forget_erased()
+
     def _finish(self) -> None:
+        self._stopping.set()
+        self._sweeper.join()
         for worker in self._workers.values():
             worker.shutdown()
+
+
+@contextmanager
+def _logged(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # only its kind, as a message may quote the user's data
+        _log.error("%s failed with %s.", what, type(error).__name__)

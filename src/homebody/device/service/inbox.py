@@ -2,8 +2,10 @@
 
 Guarantees: taking events in does the same writes whatever the owner allows and whatever the app's
 store holds. Events that came while the owner forbade them, or before an erase, are never stored.
+No others are stored twice, even after a crash, which may keep `on_event` from hearing of one.
 """
 
+import os
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -15,10 +17,8 @@ from homebody.core.bundle import App
 from homebody.core.calls import Event
 from homebody.core.errors import InputError, MachineError, Refused
 from homebody.device import serving
-from homebody.device.database import Database
 from homebody.device.home import Home
-
-_SCHEMA = ("create table inbox (seq integer primary key, app, mark, allowed, tell, events)",)
+from homebody.device.store import Store
 
 
 class Changes:
@@ -55,39 +55,55 @@ class Inbox:
             stack.enter_context(FileLock(home.folder / "inbox.lock", timeout=0))
         except Timeout:
             raise MachineError(f"{home.folder} is being served already. Stop that first.") from None
-        self._db = Database(home.folder / "inbox.db", home.secret("inbox"), _SCHEMA, durable=True)
+        self._db = home.open_inbox()
         stack.callback(self._db.close)
         oldest = self._db.value("select min(mark) from inbox")
         self.changes = Changes(front, front.audit.size() if oldest is None else oldest)
 
     def put(self, app: App, events: Sequence[Event], tell: bool) -> int:
-        """Durably. With `tell`, the app's `on_event` will hear of them."""
+        """Durably. With `tell` there is one event, and the app's `on_event` will hear of it."""
         mark = self._front.audit.size()
         rows, decision = serving.check_events(self._front, app, events)
         with self._db.transaction():
             self._db.run(
-                "insert into inbox values (null, ?, ?, ?, ?, ?)",
-                *(app.name, mark, decision.allowed, tell, msgspec.msgpack.encode(rows)),
+                "insert into inbox values (null, ?, ?, ?, ?, ?, ?, ?)",
+                *(os.urandom(16), app.business, app.name, mark, decision.allowed, tell),
+                msgspec.msgpack.encode(rows),
             )
             return int(self._db.value("select last_insert_rowid()"))
 
     def waiting(self) -> list[tuple[int, str]]:
         return self._db.run("select seq, app from inbox order by seq")
 
-    def deliver(self, seq: int) -> None:
-        """A crash in here delivers them again."""
-        query = "select app, mark, allowed, tell, events from inbox where seq = ?"
-        ((name, mark, allowed, tell, rows),) = self._db.run(query, seq)
+    def deliver(self, name: str, last: int) -> None:
+        """The app's events up to `last`, in order. After a failure, the next call goes on."""
+        query = (
+            "select id, mark, allowed, tell, events from inbox where app = ? and seq <= ? "
+            "order by seq limit 1"
+        )
+        while found := self._db.run(query, name, last):
+            ((row_id, mark, allowed, tell, rows),) = found
+            if allowed:
+                with suppress(Refused, InputError):  # the store is full, or the app has changed
+                    self._store(self._home.registry.app(name), row_id, mark, tell, rows)
+            self._db.run("delete from inbox where id = ?", row_id)
+            self._db.settle()  # or the log would keep a copy
+
+    def _store(self, app: App, row_id: bytes, mark: int, tell: bool, rows: bytes) -> None:
+        def admit(store: Store) -> bool:
+            # Asked with the store in hand: any later erase destroys that very store.
+            if self.changes.erased_since(mark, app.business):
+                return False
+            # Rows go in order, so only the latest can have been stored and not yet deleted.
+            new: bool = store.get("usage", app.name, "delivered") != row_id
+            store.put("usage", app.name, {"delivered": row_id})
+            return new
+
         events = [
             Event(item, kind, time, msgspec.json.decode(data), request)
             for item, kind, time, data, request in msgspec.msgpack.decode(rows)
         ]
-        with suppress(Refused, InputError):  # the store is full, or the app has changed or gone
-            app = self._home.registry.app(name)
-            if allowed and not self.changes.erased_since(mark, app.business):
-                if tell:
-                    serving.report(self._home, app, *events)
-                else:
-                    serving.record(self._home, app, events)
-        self._db.run("delete from inbox where seq = ?", seq)
-        self._db.settle()  # or the log would keep a copy that erasing doesn't reach
+        if tell:
+            serving.report(self._home, app, events[0], admit)
+        else:
+            serving.record(self._home, app, events, admit)
