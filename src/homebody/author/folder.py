@@ -7,12 +7,11 @@ from pathlib import Path
 
 import msgspec
 
+from homebody import inputs
 from homebody.author.manifest import read_manifest
 from homebody.core import bundle
 from homebody.core.errors import InputError
 from homebody.core.manifest import Manifest
-
-MAX_MANIFEST = 16 * 2**20
 
 _NOT_SHIPPED = ("test_*.py", "*_test.py", "tests.py", "conftest.py")
 
@@ -26,10 +25,8 @@ def read_app(folder: str | Path) -> tuple[Manifest, dict[str, bytes]]:
                 f"{folder} has no {name}. Name an app's folder, or make one with `homebody new`."
             )
     try:
-        if _inside(folder / "app.toml", folder).stat().st_size > MAX_MANIFEST:
-            raise InputError(f"{folder / 'app.toml'} is over {MAX_MANIFEST >> 20} MiB. Shorten it.")
+        toml = inputs.read(_inside(folder / "app.toml", folder), inputs.WRITTEN)
         files = {name: path.read_bytes() for name, path in _listing(folder).items()}
-        toml = (folder / "app.toml").read_bytes()
     except OSError as error:
         raise InputError(
             f"Can't read {error.filename or folder}: {error.strerror}. Fix or remove it."

@@ -4,7 +4,6 @@ import ast
 import difflib
 import json
 import os
-import tomllib
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Annotated, Any, get_args
 
 from msgspec import Meta, field, structs
 
+from homebody import inputs
 from homebody.author import fields
 from homebody.author.tasks import compile_task
 from homebody.core.errors import InputError
@@ -54,9 +54,11 @@ def read_manifest(folder: Path, toml: bytes, files: Mapping[str, bytes]) -> Mani
     callbacks = _callbacks(names, folder / "app.py")
     text = _text(folder / "app.toml", toml)
     try:
-        return _compile(tomllib.loads(text), callbacks, names, files)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        table = inputs.parse_toml(text)
+    except ValueError as error:
         raise InputError(f"{folder / 'app.toml'} is not valid TOML: {error}. Fix it.") from None
+    try:
+        return _compile(table, callbacks, names, files)
     except InputError as error:
         raise InputError(f"{folder / 'app.toml'}: {error}") from None
 

@@ -50,16 +50,17 @@ class Access(NamedTuple):
 
 
 def find(server: Server = None, token: Token = None, client: Client = None) -> Access:
-    import msgspec
     import platformdirs
+
+    from homebody import inputs
 
     path, saved = client or platformdirs.user_data_path("homebody") / "dev/client.json", Access()
     if client or path.exists():
         try:
-            fields = msgspec.json.decode(path.read_bytes(), type=dict[str, str])
+            fields = inputs.read_json(path, dict[str, str])
             files = {n: str(path.parent / fields[n]) for n in ("trust", "ca") if n in fields}
             saved = Access(**fields | files)
-        except (msgspec.DecodeError, ValueError, TypeError):
+        except (ValueError, TypeError):
             raise InputError(
                 f"{path} must be JSON with only server, token, trust and ca. Correct it."
             ) from None

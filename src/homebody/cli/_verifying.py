@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from homebody import inputs
 from homebody.core import checker, receipts, rounds, values
 from homebody.core.errors import InputError, Refused
 from homebody.core.formats import decode
@@ -40,7 +41,7 @@ class Audit:
 
     def add_file(self, path: Path) -> None:
         with receipts.step("proof"):
-            proof = decode(path.read_bytes(), receipts.Proof)
+            proof = decode(inputs.read(path, inputs.SAVED), receipts.Proof)
         self._add(proof, None)
 
     def add_round(self, round_id: str) -> rounds.Descriptor:
@@ -67,15 +68,15 @@ class Audit:
             self._compare(msgspec.json.encode(fetched), output)
 
     def compare_file(self, path: Path) -> None:
-        self._compare(path.read_bytes(), None)
+        self._compare(inputs.read(path, inputs.SAVED), None)
 
     def check_log(self, head_file: Path | None) -> None:
         """The log that the server shows to everyone grew from each proof's, and the saved one."""
         olds = [proof.head for proof in self.proofs.values()]
         if head_file and head_file.exists():
             try:
-                self._earlier = msgspec.json.decode(head_file.read_bytes(), type=receipts.Head)
-            except (msgspec.DecodeError, ValueError):
+                self._earlier = inputs.read_json(head_file, receipts.Head)
+            except ValueError:
                 raise InputError(f"{head_file} is not a saved head. Name another file.") from None
             olds.append(self._earlier)
         with receipts.step("consistency"):

@@ -26,6 +26,7 @@ def attest(
     as_json: Json = False,
 ) -> None:
     """Appraise one AMD SEV-SNP report."""
+    from homebody import inputs
     from homebody.core import snp
 
     levels = "0,0,0,0" if minimum_tcb is None else minimum_tcb
@@ -34,9 +35,9 @@ def attest(
     policy = snp.Policy(
         _hex(measurement, "--measurement", 96),
         snp.Tcb(*map(int, levels.split(","))),
-        (crl.read_bytes(),) if crl else (),
+        (inputs.read(crl),) if crl else (),
     )
-    bundle = snp.Bundle(report.read_bytes(), vcek.read_bytes(), chain.read_bytes())
+    bundle = snp.Bundle(*map(inputs.read, (report, vcek, chain)))
     data = bundle.report[snp.REPORT_DATA] if binding is None else _hex(binding, "--binding", 128)
     try:
         chip = snp.verify(bundle, policy, data, time.time() if at is None else at)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from homebody import inputs
 from homebody.core.errors import InputError
 from homebody.device.changes import Changes, read_trust, source_at
 from homebody.device.words import read_fact
@@ -80,6 +81,6 @@ def _number(name: str, text: str) -> float:
 
 def _rules(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
+        return inputs.read(path).decode("utf-8-sig")
     except (OSError, ValueError) as error:
         raise InputError(f"Can't read the policy {path}: {error}. Name a UTF-8 file.") from None

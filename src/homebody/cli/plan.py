@@ -1,4 +1,3 @@
-import tomllib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -31,15 +30,16 @@ def plan(
     as_json: o.Json = False,
 ) -> None:
     """Show a query's error bars and cost. It reads no data and spends nothing."""
+    from homebody import inputs
     from homebody.apps.statistics import read_query
     from homebody.cli import _output
     from homebody.simulate import planner
 
     try:
-        table = tomllib.loads(query.read_text("utf-8-sig"))
+        table = inputs.read_toml(query, inputs.WRITTEN)
     except OSError as error:
         raise InputError(f"Can't read {query}: {error.strerror}. Name a query file.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{query} is not valid TOML: {error}. Fix it.") from None
     if span is not None:
         table.pop("repeats", None)

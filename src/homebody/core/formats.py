@@ -6,11 +6,17 @@ The caller owes a limit on the size of what it decodes.
 """
 
 import hashlib
+import re
+from itertools import accumulate
 from typing import Annotated, ClassVar, TypeVar
 
 import msgspec
 
 from homebody.core.errors import Refused
+
+MAX_DEPTH = 100  # of JSON and TOML. Unstated, it would depend on how deep the caller's stack is.
+_JSON_TEXT = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 Bytes32 = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_-]{0,63}\Z")]
@@ -48,6 +54,12 @@ def decode(data: bytes, kind: type[M]) -> M:
 
 def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
+
+
+def nesting(json: bytes) -> int:
+    """How deep JSON's brackets go, found without parsing it."""
+    marks = _JSON_TEXT.sub(b"", json).translate(None, _NOT_BRACKETS)
+    return max(accumulate(1 if mark in b"[{" else -1 for mark in marks), default=0)
 
 
 def _header(kind: type[Message]) -> bytes:

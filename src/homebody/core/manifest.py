@@ -1,7 +1,5 @@
 """What an app declares about itself. The device holds the app to it."""
 
-import re
-from itertools import accumulate
 from typing import Annotated, Literal
 
 import msgspec
@@ -9,11 +7,10 @@ from msgspec import Meta
 
 from homebody.core import checker
 from homebody.core.errors import InputError
-from homebody.core.formats import Name, Record
+from homebody.core.formats import Name, Record, nesting
 from homebody.core.graph import Graph
 
 MAX_NESTING = 64
-_JSON_TEXT = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 FACT = r"[a-z][a-z0-9_.-]{0,63}"
 
 Line = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=200)]
@@ -56,8 +53,7 @@ class Manifest(Record, frozen=True):
 
     def __post_init__(self) -> None:
         # A stated limit, or whether this decodes would depend on how deep the caller's stack is.
-        marks = re.sub(rb"[^][{}]", b"", _JSON_TEXT.sub(b"", self.fallback))
-        if max(accumulate(1 if mark in b"[{" else -1 for mark in marks), default=0) > MAX_NESTING:
+        if nesting(self.fallback) > MAX_NESTING:
             raise InputError(f"The fallback is nested over {MAX_NESTING} deep. Flatten it.")
         msgspec.json.decode(self.fallback)
         for graph in self.tasks.values():

@@ -7,6 +7,7 @@ The caller owes a true description of the situation, and acts only on what was a
 
 import functools
 import json
+import re
 from collections.abc import Iterable
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple
@@ -34,6 +35,9 @@ Kind = Literal[
 DEFAULTS = files(__package__).joinpath("defaults.cedar").read_text("utf-8")
 SCHEMA = files(__package__).joinpath("schema.cedarschema").read_text("utf-8")
 MAX_POLICY = 2**16
+MAX_OPERATORS = 256  # in one rule. Cedar recurses on each, and would overflow the process's stack.
+_NOT_CODE = re.compile(r'"(?:[^"\\]|\\.)*+"?|//[^\n\r]*', re.DOTALL)
+_OPERATOR = re.compile(r"&&|\|\||[!<>=]=?|[-+*/%.(\[{]|(?<![A-Za-z_])(?:if|in|is|has|like)\b")
 
 
 class Business(NamedTuple):
@@ -95,6 +99,11 @@ def check_rules(text: str) -> str:
     """An owner's Cedar text, if it is valid."""
     if len(text) > MAX_POLICY:
         raise InputError(f"A policy can have {MAX_POLICY:,} characters. Split it.")
+    rules = _NOT_CODE.sub(" ", text).split(";")
+    if max(len(_OPERATOR.findall(rule)) for rule in rules) > MAX_OPERATORS:
+        raise InputError(
+            f"A rule can have {MAX_OPERATORS} operators and brackets. Split it, or use a set."
+        )
     result = cedarpy.validate_policies(text, SCHEMA)
     if not result.validation_passed:
         cause = " ".join(result.errors[0].error.split())

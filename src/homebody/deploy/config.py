@@ -1,13 +1,13 @@
 """The services' TOML files. A path in one is relative to that file, and secrets are in files."""
 
 import re
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from homebody import inputs
 from homebody.core.attestation import EnclavePolicy
 from homebody.core.errors import InputError
 from homebody.core.formats import Record
@@ -83,7 +83,7 @@ class ServerFile(Record, frozen=True):
 
 def load(path: Path, kind: type[T]) -> T:
     try:
-        table = tomllib.loads(path.read_text("utf-8"))
+        table = inputs.read_toml(path)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}. Name a TOML file.") from None
     except ValueError as error:
@@ -106,10 +106,10 @@ def convert(table: object, kind: type[T], path: Path) -> T:
 
 def read_json(path: Path, kind: type[T], what: str) -> T:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return inputs.read_json(path, kind)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}. Put {what} there.") from None
-    except (ValueError, msgspec.DecodeError) as error:
+    except ValueError as error:
         raise InputError(f"{path} is not {what}: {error}. Get a new copy.") from None
 
 
@@ -130,7 +130,7 @@ def read_enclaves(paths: Sequence[Path]) -> EnclavePolicy:
 def read_tokens(path: Path) -> list[str]:
     """One to a line. A service accepts them all, and a caller sends the first."""
     try:
-        tokens = path.read_bytes().split()
+        tokens = inputs.read(path).split()
     except OSError as error:
         raise InputError(
             f"Can't read the token file {path}: {error.strerror}. The party that checks the token "

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from homebody import extras
+from homebody import extras, inputs
 from homebody.core.attestation import EnclavePolicy
 from homebody.core.errors import InputError, MachineError
 from homebody.core.keys import Opener, Signer
@@ -149,7 +149,7 @@ def _platform(file: config.EnclaveFile, create: bool) -> "SimulatedPlatform | Sn
     from homebody.enclave import SimulatedPlatform, SnpPlatform
 
     if snp := file.snp:
-        return SnpPlatform(snp.vcek_file.read_bytes(), snp.chain_file.read_bytes(), snp.configfs)
+        return SnpPlatform(inputs.read(snp.vcek_file), inputs.read(snp.chain_file), snp.configfs)
     assert file.unsafe_simulated_key_file  # the file has one or the other
     return SimulatedPlatform(read_secret(file.unsafe_simulated_key_file, create=create))
 

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from homebody import inputs
 from homebody.core import policy
 from homebody.core.errors import InputError
 from homebody.core.formats import Name
@@ -103,8 +104,8 @@ class Changes:
 
 def read_trust(path: Path) -> Trust:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Trust)
-    except (OSError, ValueError, msgspec.DecodeError) as error:
+        return inputs.read_json(path, Trust)
+    except (OSError, ValueError) as error:
         raise InputError(f"Can't use the trust file {path}: {error}. Get a new copy.") from None
 
 

@@ -11,6 +11,7 @@ from homebody.core import checker
 from homebody.core.bundle import App
 from homebody.core.calls import Event
 from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
+from homebody.core.formats import MAX_DEPTH, nesting
 from homebody.core.policy import Act, Decision
 from homebody.device import clearance, markup, runner
 from homebody.device.answers import parse
@@ -42,6 +43,8 @@ def to_json(value: object, what: str, most: int) -> bytes:
         raise InputError(f"{what} must be plain JSON data: {error}.") from None
     if len(data) > most:
         raise InputError(f"{what} can have {most:,} bytes as JSON, not {len(data):,}. Send less.")
+    if len(data) > 2 * MAX_DEPTH and nesting(data) > MAX_DEPTH:
+        raise InputError(f"{what} can be nested {MAX_DEPTH} deep. Flatten it.")
     return data
 
 

@@ -10,7 +10,7 @@ import msgspec
 import platformdirs
 from filelock import FileLock
 
-from homebody import extras
+from homebody import extras, inputs
 from homebody.core.errors import InputError, MachineError
 from homebody.core.formats import Record
 from homebody.core.keys import derive
@@ -45,8 +45,8 @@ def device_key(home: Path, source: str | Path | None) -> bytes:
             if not path.exists():
                 _enrol(home, source)
     try:
-        label = msgspec.json.decode(path.read_bytes(), type=_Label)
-    except (msgspec.DecodeError, ValueError) as error:
+        label = inputs.read_json(path, _Label)
+    except ValueError as error:
         raise MachineError(
             f"{path} is damaged or newer ({error}). Put it back, or upgrade."
         ) from None

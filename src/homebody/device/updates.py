@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from homebody import inputs
 from homebody.core import bundle, policy
 from homebody.core.errors import InputError, MachineError, Refused
 from homebody.device import clearance
@@ -12,8 +13,7 @@ from homebody.device.machine import Link
 
 def read_bundle(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            return file.read(min(path.stat().st_size, bundle.MAX_PACKED) + 1)
+        return inputs.read(path, bundle.MAX_PACKED)
     except OSError as error:
         raise InputError(
             f"Can't read {path}: {error.strerror}. Name a file that `homebody pack` wrote."

@@ -17,6 +17,7 @@ def measure() -> bytes:
         for package in ("core", "enclave", "web", "deploy")
         for path in (root / package).glob("*.*")
     ]
+    paths.append(root / "inputs.py")
     lines = [f"{p.relative_to(root).as_posix()} {digest(p.read_bytes()).hex()}\n" for p in paths]
     return digest("".join(sorted(lines)).encode())
 

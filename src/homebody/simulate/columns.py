@@ -1,10 +1,12 @@
 """Finds the column that plays a role, by the name the user gave or by its usual names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from homebody.core.errors import InputError
+
+_LISTED = 50
 
 
 def plain(name: str) -> str:
@@ -17,8 +19,9 @@ def show(value: str) -> str:
     return repr(value if len(value) <= 60 else value[:57] + "...")
 
 
-def listing(names: Iterable[str]) -> str:
-    return ", ".join(show(name) for name in names)
+def listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(map(show, names[:_LISTED])) + more
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,9 @@ class Role:
             exact = [i for i, column in enumerate(columns) if column == self.given.strip()]
             wanted = plain(self.given)
             return exact or [i for i, c in enumerate(columns) if wanted and plain(c) == wanted]
+        names = list(map(plain, columns))
         for group in self.usual:
-            if found := [i for i, column in enumerate(columns) if plain(column) in group]:
+            if found := [i for i, name in enumerate(names) if name in group]:
                 return found
         return []
 

@@ -9,24 +9,29 @@ import gzip
 import io
 import os
 import re
-import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import AnyStr
 
 import duckdb
 
 from homebody.core.errors import InputError, MachineError
 from homebody.simulate.columns import Role, show
-from homebody.simulate.layout import SAMPLE_LINES, find_layout, line_of_record
-from homebody.simulate.tables import TOO_MANY_CELLS, Table
+from homebody.simulate.layout import MAX_COLUMNS, SAMPLE_LINES, find_layout, line_of_record
+from homebody.simulate.tables import MAX_READ, MAX_ROWS, TOO_MANY_CELLS, Table
 
 StrPath = str | os.PathLike[str]
 
+MAX_BYTES = 16 * 2**30  # unpacked
+MAX_GROWTH = 200  # of a gzip file that unpacks to more than FREE_BYTES. A log's is 3 to 20.
+FREE_BYTES = 64 * 2**20
+_PIECE = 2**21  # more than the longest row that DuckDB reads
+_LONG_ROW = "it is longer than 2 MB. Look for a quote that is not closed."
 _NOT_TABLES = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "an Excel workbook or a zip archive",
     (b"SQLite format 3\0",): "an SQLite database",
@@ -35,7 +40,7 @@ _NOT_TABLES = {
 _CSV_FAULTS = {
     "Expected Number of Columns": TOO_MANY_CELLS,
     "unterminated quote": 'a quote is not closed. Inside quotes, write a quote as "".',
-    "Maximum line size": "it is longer than 2 MB. Look for a quote that is not closed.",
+    "Maximum line size": _LONG_ROW,
 }
 _SPARE_CELLS = 8  # Rows may end in more separators than the header does.
 
@@ -73,19 +78,21 @@ def _attach(table: Table, path: Path, encoding: str, roles: Sequence[Role], copy
     try:
         encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         with path.open("rb") as file:
-            data = file
+            data, size, most = file, os.fstat(file.fileno()).st_size, MAX_BYTES
+            table.check_count(size, most, "bytes")
             if file.peek().startswith(b"\x1f\x8b"):
                 data = io.BufferedReader(gzip.GzipFile(fileobj=file))
+                most = min(most, max(MAX_GROWTH * size, FREE_BYTES)) if size else most
             for marks, kind in _NOT_TABLES.items():
                 if data.peek().startswith(marks):
                     raise InputError(f"{table.name} is {kind}. Save or unpack it as CSV.")
             if data.peek().startswith(b"PAR1"):
                 with copy.open("wb") as out:
-                    shutil.copyfileobj(data, out)
+                    out.writelines(_pieces(table, data.read, most))
                 _attach_parquet(table, copy)
             else:
                 with io.TextIOWrapper(data, encoding) as text:
-                    _attach_text(table, text, roles, copy)
+                    _attach_text(table, _pieces(table, text.read, most), encoding, roles, copy)
     except LookupError:
         raise InputError(f"--encoding {show(encoding)} is unknown. Try utf-8 or cp1252.") from None
     except UnicodeError:
@@ -100,6 +107,16 @@ def _attach(table: Table, path: Path, encoding: str, roles: Sequence[Role], copy
         raise InputError(f"Can't read {table.name}: {error.strerror}. Check the path.") from None
 
 
+def _pieces(table: Table, read: Callable[[int], AnyStr], most: int) -> Iterator[AnyStr]:
+    """A pipe or a gzip file tells its size only as it is read."""
+    size = 0
+    while piece := read(_PIECE):
+        if (size := size + len(piece)) > most:
+            fix = "Export less" if most == MAX_BYTES else "If it is a sound log, unpack it first"
+            raise InputError(f"{table.name} unpacks to over {most:,} bytes. {fix}.")
+        yield piece
+
+
 def _undecodable(table: Table, encoding: str, why: str = "") -> InputError:
     return InputError(
         f"{table.name} is not {encoding.removesuffix('-sig')} text{why}. "
@@ -107,16 +124,27 @@ def _undecodable(table: Table, encoding: str, why: str = "") -> InputError:
     )
 
 
-def _attach_text(table: Table, text: io.TextIOBase, roles: Sequence[Role], copy: Path) -> None:
-    lines: list[str] = list(islice(text, SAMPLE_LINES))
+def _attach_text(
+    table: Table, pieces: Iterator[str], encoding: str, roles: Sequence[Role], copy: Path
+) -> None:
+    head = next(pieces, "")
+    lines = list(islice(io.StringIO(head), SAMPLE_LINES))
     sample = "".join(lines)
     if "\0" in sample:
-        raise _undecodable(table, text.encoding, ": it has NUL characters")
+        raise _undecodable(table, encoding, ": it has NUL characters")
     is_json = re.match(r'\s*(?:(?:#|//|```).*\n\s*)*+(\[\s*)?\{\s*["}]', sample)
     layout = find_layout(lines, roles) if lines and not is_json else None
+    table.check_count(len(layout.header) if layout else 0, MAX_COLUMNS, "columns")
+    above, row = len("".join(lines[: layout.end])) if layout else 0, 1
     with copy.open("w", encoding="utf-8", newline="") as out:
-        out.writelines(lines[layout.end if layout else 0 :])
-        shutil.copyfileobj(text, out)
+        for piece in chain([head], pieces):
+            # Found here, or a file that is one endless row would first be copied whole.
+            if is_json and "\0" in piece:
+                raise _undecodable(table, encoding, ": it has NUL characters")
+            if not is_json and len(piece) == _PIECE and "\n" not in piece:
+                raise InputError(f"{table.name}, row {row}: {_LONG_ROW}")
+            out.write(piece[above:])
+            above, row = 0, row + piece.count("\n")
         if layout:
             # DuckDB lets a quote that is never closed swallow the rest of the file. This last
             # row is blank in a sound file, and a syntax error inside an open quote.
@@ -147,6 +175,9 @@ def _attach_text(table: Table, text: io.TextIOBase, roles: Sequence[Role], copy:
 def _attach_parquet(table: Table, copy: Path) -> None:
     file = "read_parquet(?, hive_partitioning = false)"
     schema = table.db.execute(f"DESCRIBE SELECT * FROM {file}", [str(copy)]).fetchall()
+    table.check_count(len(schema), MAX_COLUMNS, "columns")
+    rows = table.db.execute(f"SELECT count(*) FROM {file}", [str(copy)]).fetchall()[0][0]
+    table.check_count(rows, MAX_ROWS, "rows")  # from its footer: a small file can hold billions
     table.columns = [column[0].strip() for column in schema]
     cells = ", ".join(f"#{i + 1}::VARCHAR AS c{i}" for i in range(len(schema)))
     table.source = f"SELECT {cells}, false AS overflow FROM {file}"
@@ -173,6 +204,7 @@ def _attach_json(table: Table, copy: Path, is_array: bool) -> None:
         "SELECT json_keys(json) FROM objects GROUP BY ALL ORDER BY min(rowid)"
     ).fetchall()
     keys = list(dict.fromkeys(key for (shape,) in shapes for key in shape))
+    table.check_count(len(keys), MAX_READ, "different keys")
     if not keys:
         raise InputError(f"{table.name} holds only empty objects. Check how it was exported.")
     table.columns = [key.strip() for key in keys]
@@ -183,6 +215,8 @@ def _attach_json(table: Table, copy: Path, is_array: bool) -> None:
 
 
 def _explain(table: Table, error: duckdb.Error) -> InputError:
+    if "maximum_object_size" in str(error):
+        return InputError(f"{table.name} has a JSON object of over 16 MiB. Write one for each row.")
     if line := re.search(r"CSV Error on Line: (\d+)", str(error)):
         problem = next((v for k, v in _CSV_FAULTS.items() if k in str(error)), "it is not CSV.")
         row = table.row_of(int(line[1]) - 1, count_empty=True)

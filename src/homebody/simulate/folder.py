@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from homebody import inputs
+from homebody.core import bundle
 from homebody.core.errors import InputError
 
 BUNDLE = "app.bundle"
@@ -49,7 +51,7 @@ def write(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def load_bundle(folder: Path) -> bytes:
     try:
-        return (folder / BUNDLE).read_bytes()
+        return inputs.read(folder / BUNDLE, bundle.MAX_PACKED)
     except OSError as error:
         raise InputError(
             f"Can't read a model from {folder / BUNDLE}: {error.strerror}. "

@@ -12,6 +12,7 @@ from homebody.simulate.columns import Role
 
 SEPARATORS = "\t;,|"
 SAMPLE_LINES = 200
+MAX_COLUMNS = 2**14  # as in a spreadsheet, whose export may end in that many empty ones
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")
 
 
@@ -64,7 +65,8 @@ def _rows(lines: list[str], separator: str) -> Iterator[Layout]:
     start = 0
     try:
         for cells in reader:
-            row = Layout(separator, [cell.strip() for cell in cells], start, reader.line_num)
+            trimmed = [cell.strip() for cell in cells[: MAX_COLUMNS + 1]]  # enough to refuse it
+            row = Layout(separator, trimmed, start, reader.line_num)
             start = reader.line_num
             if _filled(row):
                 yield row

@@ -4,6 +4,7 @@ A file gives the result of its clean form or one `InputError` that names the cau
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,7 +95,7 @@ def read_rows(
         who = (role.require if need_user else role.find)(table.columns, table.name)
         named = [i for i, name in enumerate(table.columns) if name]
         columns = [table.columns[i].lower() for i in named]
-        if twice := [name for name in columns if columns.count(name) > 1]:
+        if twice := [name for name, times in Counter(columns).items() if times > 1]:
             raise InputError(f"{table.name} has two columns called {show(twice[0])}. Rename one.")
         table.load(named, required=[] if who is None else [who])
         values = typed_columns(table, [i for i in named if i != who])

@@ -13,6 +13,8 @@ from homebody.simulate.mirror import ask
 from homebody.simulate.people import Users
 from homebody.simulate.result import Recommendations
 
+MAX_K = 10_000
+
 
 def recommend(
     run: str | Path,
@@ -30,8 +32,8 @@ def recommend(
 
     The app is confined like any other, and is run whoever signed it.
     """
-    if k < 1:
-        raise InputError(f"k must be at least 1, not {k}.")
+    if not 1 <= k <= MAX_K:
+        raise InputError(f"k must be at least 1 and at most {MAX_K:,}, not {k}.")
     data = folder.load_bundle(Path(run))
     app = bundle.unpack(data)[0]
     events = read_log(log, user=user, item=item, time=time, encoding=encoding)

@@ -29,6 +29,7 @@ Model = Literal["cooccurrence", "softmax"]
 _Prepared = tuple[Graph, bytes, dict[str, bytes], list[str]]  # task, code, content and warnings
 
 _APP, _TASK = "recommender", "learn"
+MAX_ROUNDS = 10_000
 _DEMO_USERS, _DEMO_ITEMS = 12_000, 300
 
 
@@ -49,8 +50,10 @@ class _Options:
             raise InputError(f"seal must be enclave or split, not {self.seal!r}.")
         if self.rounds is not None and self.model != "softmax":
             raise InputError("The co-occurrence model sets its own rounds. Add --model softmax.")
-        if self.rounds is not None and self.rounds < 1:
-            raise InputError(f"rounds must be at least 1, not {self.rounds}.")
+        if self.rounds is not None and not 1 <= self.rounds <= MAX_ROUNDS:
+            raise InputError(
+                f"rounds must be at least 1 and at most {MAX_ROUNDS:,}, not {self.rounds}."
+            )
         for epsilon in self.epsilons:
             budget.rho_for(epsilon, self.delta)
 

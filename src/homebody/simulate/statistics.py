@@ -1,7 +1,6 @@
 """Answers a query about a log privately, with a device for each user."""
 
 import time as clock
-import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, timedelta
@@ -11,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from homebody import inputs
 from homebody.apps.statistics import Query, graph, read_query
 from homebody.apps.statistics.rows import MAX_EVENTS
 from homebody.core import budget, checker
@@ -128,12 +128,12 @@ def _answer(
 
 def _read_table(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return inputs.read_toml(path, inputs.WRITTEN)
     except OSError as error:
         raise InputError(
             f"Can't read the query {path}: {error.strerror}. Check its path."
         ) from None
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+    except ValueError as error:
         raise InputError(
             f"{path} is not TOML in UTF-8: {error}. The query comes first, and then the log."
         ) from None

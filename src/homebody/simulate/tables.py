@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from homebody.core.errors import InputError
 from homebody.simulate.columns import show
 
+MAX_ROWS = 10**9
+MAX_READ = 1000  # columns that are read, of those that a file has
 TOO_MANY_CELLS = "it has more cells than the header. Put quotes around cells with a separator."
 
 
@@ -30,15 +32,19 @@ class Table:
     def load(self, wanted: Iterable[int], required: Sequence[int] = ()) -> None:
         """Read the wanted columns, trimmed. Rows that are not data are left out and counted."""
         wanted = sorted(set(wanted))
+        self.check_count(len(wanted), MAX_READ, "columns to read")
         cells = ", ".join(f"{_trimmed(f'c{i}')} AS c{i}" for i in wanted)
+        # `filled` is stored, or reading any one column would scan them all.
         self.db.execute(
-            f"CREATE TABLE records AS SELECT {cells}, overflow FROM ({self.source})",
+            f"CREATE TABLE records AS SELECT *, coalesce({', '.join(f'c{i}' for i in wanted)})"
+            f" IS NOT NULL AS filled FROM (SELECT {cells}, overflow FROM ({self.source}))",
             self.parameters,
         )
+        self.check_count(self.one("SELECT count(*) FROM records"), MAX_ROWS, "rows")
         if (record := self.one("SELECT min(rowid) FROM records WHERE overflow")) is not None:
             raise self.error(record, TOO_MANY_CELLS)
-        kept = f"coalesce({', '.join(f'c{i}' for i in wanted)}) IS NOT NULL"
-        for what, condition in self._not_data(wanted, required, filled=kept):
+        kept = "filled"
+        for what, condition in self._not_data(wanted, required):
             if self._warn_of(f"{kept} AND ({condition})", what):
                 kept += f" AND ({condition}) IS NOT TRUE"
         self.db.execute(f"CREATE VIEW cells AS SELECT rowid AS n, * FROM records WHERE {kept}")
@@ -47,9 +53,11 @@ class Table:
             cause = cause.replace(f"{self.name}: left out", "It has", 1)
             raise InputError(f"{self.name} has a header but no rows of data. {cause}")
 
-    def _not_data(
-        self, wanted: list[int], required: Sequence[int], filled: str
-    ) -> Iterator[tuple[str, str]]:
+    def check_count(self, count: int, most: int, what: str) -> None:
+        if count > most:
+            raise InputError(f"{self.name} has over {most:,} {what}. Export fewer.")
+
+    def _not_data(self, wanted: list[int], required: Sequence[int]) -> Iterator[tuple[str, str]]:
         """Each kind of row to leave out: its description, and its condition in SQL."""
         if self.separator:
             first = f"c{wanted[0]}"
@@ -59,7 +67,7 @@ class Table:
             yield "repeating the header", header  # Files joined end to end have these.
             alone = "".join(f" AND c{i} IS NULL" for i in wanted[1:])
             yield "with only a comment", f"({first} LIKE '# %' OR {first} LIKE '```%'){alone}"
-            last = self.one(f"SELECT coalesce(max(rowid), 0) FROM records WHERE {filled}")
+            last = self.one("SELECT coalesce(max(rowid), 0) FROM records WHERE filled")
             total = f"regexp_full_match({first}, '(?i)(grand )?totals?:?')"
             yield "of totals", f"rowid = {last} AND {total}"
         for i in required:

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from homebody.core.errors import InputError
+from homebody.inputs import SAVED, read_json
 from homebody.simulate import folder
 from homebody.simulate.lasting import Notebook
 from homebody.simulate.result import Trained
@@ -33,9 +34,9 @@ def finished(out: Path, inputs: dict[str, str]) -> Trained | None:
     if (out / UNFINISHED).exists() or not (out / folder.RESULT).exists():
         return None
     try:
-        saved = msgspec.json.decode((out / folder.RESULT).read_bytes(), type=dict[str, object])
+        saved = read_json(out / folder.RESULT, dict[str, object], SAVED)
         result = msgspec.convert({k: v for k, v in saved.items() if k != "format"}, Trained)
-    except msgspec.DecodeError:
+    except (ValueError, msgspec.DecodeError):
         raise InputError(
             f"{out} holds no training run to resume. Name another folder, or leave out --resume."
         ) from None

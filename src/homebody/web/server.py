@@ -31,12 +31,14 @@ from prometheus_client import (
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from homebody.core.errors import InputError, MachineError, Refused
 from homebody.web import frames, logs
 from homebody.web.problems import problem
 
 DEFAULT_LIMIT = 2**16
+MAX_HEAD = 2**16  # a request's path and headers
 GRACE = 30  # seconds that requests in flight get when a service is told to stop
 
 _LIMIT = "homebody.limit"
@@ -140,6 +142,7 @@ def serve(
     """Serve until SIGINT or SIGTERM, then finish the requests in flight and return."""
     config = uvicorn.Config(
         app,
+        http=_Http,
         ssl_certfile=cert,
         ssl_keyfile=key,
         log_config=None,
@@ -181,6 +184,26 @@ def listen(host: str, port: int) -> socket.socket:
 
 async def _pass_on(_: Request, error: Exception) -> Response:
     raise error  # to _Front, which answers every error in one way
+
+
+class _Http(HttpToolsProtocol):
+    """The parser keeps a path, headers or trailers of any length, before any token is checked."""
+
+    _held = 0  # bytes since the last piece of a body, or the last whole request
+
+    def data_received(self, data: bytes) -> None:
+        self._held += len(data)
+        super().data_received(data)
+        if self._held > MAX_HEAD and not self.transport.is_closing():
+            self.send_400_response(f"A path and headers may have {MAX_HEAD:,} bytes. Send less.")
+
+    def on_body(self, body: bytes) -> None:
+        self._held = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._held = 0
+        super().on_message_complete()
 
 
 class _Front:
