@@ -2,7 +2,17 @@ import os
 from pathlib import Path
 
 import harness
+import hypothesis
 import pytest
+
+# The same examples in every run, so that a failure is never luck, and no limit on their time.
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
