@@ -21,7 +21,7 @@ Next, in another terminal:
   homebody new shop
   homebody app publish shop{option}
   homebody task create shop topic_counts{option}
-  homebody device set server={url} {setting}
+  homebody device set server={url} {setting} --home my-device
 
 Ctrl-C stops everything."""
 
