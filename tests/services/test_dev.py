@@ -72,8 +72,7 @@ def test_the_printed_commands_work_and_ctrl_c_stops_everything(tmp_path):
         commands = [shlex.split(line)[1:] for line in lines if line.startswith("  homebody ")]
         assert len(commands) == 4
         for command in commands:
-            extra = ["--home", "phone"] if command[0] == "device" else []
-            assert (done := run(*command, *extra, cwd=tmp_path)).returncode == 0, done.stderr
+            assert (done := run(*command, cwd=tmp_path)).returncode == 0, done.stderr
         assert "already run" in run("dev", "--dir", folder, "--port", 0).stderr
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 0

@@ -1,0 +1,262 @@
+"""Runs the manual's fenced blocks, on tiny data. A new block needs a test or a reason here."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from manual.reader import BLOCKS, ROOT, Reader
+from safetensors.numpy import save_file
+
+from homebody import Device, Event
+from homebody.deploy import config
+from homebody.simulate import train
+
+RUN_ELSEWHERE = {
+    ("apps", "Filter"): "sdk/test_content_formats.py",
+    ("apps", "LockedTable"): "sdk/test_content_formats.py",
+    ("apps", "Embeddings"): "sdk/test_content_formats.py",
+    ("statistics", "An A/B test"): "apps/test_experiments.py",
+}
+# test_references.py still parses their command lines.
+NOT_RUN = {
+    ("architecture", "Architecture"): "a drawing",
+    ("hosts", "The demo shop"): "a synopsis",
+    ("operating", "On one machine"): "a synopsis",
+    ("privacy", "Checking a report"): "needs a chip's report and certificates",
+}
+LONG_RUNS = {"figures", "evidence", "limits"}
+_tested = set()
+
+
+def shows(page, *headings):
+    """Gives a test `blocks`: those under these headings, or all on the page."""
+    found = [b for b in BLOCKS if b.page == page and (b.heading in headings or not headings)]
+    _tested.update((block.page, block.heading) for block in found)
+    return pytest.mark.parametrize("blocks", [found], ids=[page])
+
+
+@pytest.fixture
+def reader(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    for kind in "CONFIG", "DATA":
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(tmp_path / kind))
+    items = ["tent", "stove", "boots", "novel"]
+    clicks = [f"u{user},{items[(user + n) % 4]}" for user in range(12) for n in range(2)]
+    Path("clicks.csv").write_text("\n".join(["user,item", *clicks]))
+    orders = [f"u{n % 8},{('north', 'south')[n % 2]},{n},{n}" for n in range(40)]
+    Path("orders.csv").write_text("\n".join(["user,region,price,amount", *orders]))
+    return Reader(monkeypatch)
+
+
+@pytest.fixture
+def shop(reader):
+    reader.type("homebody new shop")
+    reader.type("homebody pack shop")
+
+
+def write_app(folder, code, toml=""):
+    Path(folder, "content").mkdir(parents=True, exist_ok=True)
+    Path(folder, "app.py").write_text(code, "utf-8")
+    toml = toml if toml.startswith("name") else f'name = "{folder}"\nversion = 1\n{toml}'
+    Path(folder, "app.toml").write_text(toml, "utf-8")
+    return Path(folder)
+
+
+def test_every_block_is_run_or_has_a_reason():
+    sections = {(block.page, block.heading) for block in BLOCKS if block.page not in LONG_RUNS}
+    assert sections == _tested | set(RUN_ELSEWHERE) | set(NOT_RUN)
+    for (page, _), file in RUN_ELSEWHERE.items():
+        assert f"{page}.md" in (ROOT / "tests" / file).read_text("utf-8")
+
+
+@shows("README")
+def test_the_readme_simulates_a_log_and_ranks(reader, blocks):
+    setup, log = blocks
+    assert [line.split()[0] for line in setup.lines()] == ["make", "make", "pip"]  # CI runs these
+    printed = reader.follow(log)
+    assert "Verdict" in printed
+    assert "user,rank,item\nu0,1," in printed
+    assert Path("run/report.html").exists()
+
+
+@pytest.mark.slow
+@shows("tutorial")
+def test_the_tutorial_goes_from_a_log_to_a_device_that_serves_a_trained_model(reader, blocks):
+    *steps, centre = [block for block in blocks if block.language != "text"]
+    start = next(n for n, block in enumerate(steps) if block.text.startswith("homebody dev "))
+    printed = reader.follow(*steps[:start])
+    with reader.serving(steps[start].text):
+        printed += reader.follow(*steps[start + 1 :])
+        with reader.serving(centre.text) as greeting:
+            assert "/pair/" in greeting
+    shown = [block.text for block in blocks if block.language == "text"]
+    for words in *shown, "24 reports sent", "shop, version 2", "SIMULATED", "which cost 0.125":
+        assert words in printed
+
+
+@pytest.mark.slow
+@shows("business")
+def test_a_business_gets_a_release_by_command_and_from_python(reader, blocks):
+    commands, code = blocks
+    reader.names["--round-seconds 10"] = "--round-seconds 3"
+    with reader.serving("homebody dev"):
+        reader.follow(commands)
+        assert Path("result.csv").read_text().startswith("key,column,value,sigma")
+        manifest = Path("shop/app.toml")
+        manifest.write_text(manifest.read_text().replace("version = 1", "version = 2"))
+        reader.type("homebody pack shop")
+        client = json.loads(next(Path("DATA").rglob("client.json")).read_text())
+        names = {"url": client["server"], "token": client["token"]}
+        names["bundle_bytes"] = Path("shop-2.bundle").read_bytes()
+        exec(code.text.replace("round_seconds=10", "round_seconds=3"), names)
+    assert len(names["figures"]["values"]) == 3
+
+
+@shows("simulating", "Commands", "Input files")
+def test_a_simulation_runs_from_python_and_reads_the_sample_row(reader, blocks, capsys):
+    code, sample = blocks
+    Path("clicks.csv").write_text(sample.text + "8,1002,2024-02-01\n9,1001,2024-02-01\n")
+    exec(code.text, {})
+    assert "'007': ['1002']" in capsys.readouterr().out
+
+
+@shows("simulating", "Shipping it")
+def test_the_recommender_trains_and_ranks_as_an_app_of_your_own(reader, blocks):
+    reader.follow(*blocks)
+    Path("clicks.csv").write_text(
+        "user,item\n" + "".join(f"{n},tent\n{n},novel\n" for n in range(12))
+    )
+    train("picks", "clicks.csv", epsilon=100, raise_caps=True, seed=0, out="run")
+    with Device.open("home") as device:
+        device.record(device.install("run/app.bundle"), Event("tent"))
+        assert device.request("picks", {"k": 1}).value == ["novel"]
+
+
+@shows("apps", "Writing apps", "Running", "Packing and updating", "Explaining an app")
+def test_an_app_is_made_run_tested_packed_and_explained(reader, blocks):
+    printed = reader.follow(*blocks)
+    for words in " passed in ", "Wrote shop-1.bundle", '["compass"]', "Default caps allow it":
+        assert words in printed
+
+
+@shows("apps", "Callbacks", "Task graphs")
+def test_the_callbacks_install_and_the_graph_counts_a_buyer(reader, blocks, install_app):
+    toml = '[reads]\nevents = "To count"\n[tasks.buyers]\ngraph = "buyers"'
+    app = install_app(write_app("shop", "\n".join(block.text for block in blocks), toml))
+    app.report(Event("tent", "buy"))
+    assert list(app.contribution("buyers")) == pytest.approx([1], abs=1e-3)
+
+
+@shows("statistics", "Statistics", "The query", "Planning a query")
+def test_the_query_is_answered_and_planned(reader, blocks):
+    stats, query, plan = blocks
+    Path("query.toml").write_text(query.text)
+    printed = reader.follow(stats, plan)
+    assert "south,mean(price)," in printed
+    assert "95% error in mean(price)" in printed
+
+
+@shows("training", "Training", "Commands")
+def test_the_training_commands_run(reader, blocks):
+    code, toml, commands = blocks
+    write_app("spend", code.text, toml.text)
+    reader.follow(commands)
+    assert len(list(Path("run/models").glob("*.safetensors"))) == 16
+
+
+@shows("training", "NumPy", "ONNX")
+def test_models_open_in_the_sandbox(reader, blocks, install_app):
+    pytest.importorskip("onnxruntime")
+    answer = "def on_request(ctx, params):\n    return [WEIGHTS['w'], scores.size]"
+    code = "\n".join([*(block.text for block in blocks), answer])
+    folder = write_app("gear", code, 'seconds = 10\nlibraries = ["onnxruntime"]')
+    save_file({"w": np.ones(1, np.float32)}, folder / "content/model.safetensors")
+    shutil.copy(ROOT / "examples/onnx/content/model.onnx", folder / "content")
+    assert install_app(folder).request().value == [[1], 6]
+
+
+@shows("training", "PyTorch")
+def test_the_pytorch_fragment_fits_the_adapter(blocks):
+    """PyTorch is optional, so this checks the calls against the adapter's source."""
+    source = (ROOT / "src/homebody/apps/pytorch.py").read_text("utf-8")
+    adapter = [n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef)]
+    takes = {f"pytorch.{n.name}": [each.arg for each in n.args.args] for n in adapter}
+    calls = [n for n in ast.walk(ast.parse(blocks[0].text)) if isinstance(n, ast.Call)]
+    ours = [call for call in calls if ast.unparse(call.func).startswith("pytorch.")]
+    assert len(ours) == 2
+    for call in ours:
+        rest = takes[ast.unparse(call.func)][len(call.args) :]
+        assert {each.arg for each in call.keywords} <= set(rest)
+
+
+@shows("device")
+def test_a_device_is_embedded_and_its_owner_changes_it(reader, shop, blocks, capsys):
+    code, settings, rules, policy = blocks
+    exec(code.text, {})
+    assert capsys.readouterr().out == "['boots', 'compass', 'atlas']\n"
+    Path("battery.cedar").write_text(rules.text)
+    reader.names["HOME"] = "my-device"
+    assert "Your own policies: battery" in reader.follow(settings, policy)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+@shows("hosts", "The device as a service", "The host's API", "The frame")
+def test_a_host_calls_the_service_and_gets_the_frames_address(reader, shop, blocks):
+    serve, calls, frame = blocks
+    with Device.open("home") as device:
+        device.install("shop-1.bundle")
+    reader.names = {"HOME": "home", "/run/homebody": ".", "shopd": str(os.getuid())}
+    with reader.serving(serve.text):
+        reply = json.loads(re.fullmatch(r"{}(.*){}", reader.shell(calls.text))[1])
+    address = re.sub(r":\d+/", ":8750/", reply["url"]).replace(reply["handle"], "HANDLE")
+    assert f'src="{address}"' in frame.text
+
+
+@shows("operating", "Setting up", "The split seal")
+def test_the_operator_makes_trust_files_and_tokens(reader, blocks):
+    quorum, (add, show, revoke), split = blocks[0], blocks[1].lines(), blocks[2]
+    for name in "enclave", "coordinator-0", "coordinator-1":
+        role = name.partition("-")[0]
+        shutil.copytree(ROOT / "deploy", name)
+        reader.type(f"homebody serve keys {role} {name}/{role}.toml > {name}.json")
+    for block, key in (quorum, "quorum"), (split, "aggregators"):
+        reader.follow(block)
+        assert json.loads(Path("trust.json").read_text())[key]
+    shutil.copy(ROOT / "deploy/server.toml", ".")
+    reader.names["BUSINESS"] = "ab" * 32
+    reader.names["ID"] = reader.type(add).partition(".")[0]
+    assert reader.names["ID"] in reader.type(show)
+    reader.type(revoke)
+    assert reader.names["ID"] not in reader.type(show)
+
+
+@shows("operating", "An SEV-SNP enclave", "Scaling out")
+def test_the_fragments_fit_the_sample_files(blocks):
+    def load(name, kind, fragment, without=None):
+        table = tomllib.loads((path := ROOT / "deploy" / name).read_text("utf-8"))
+        table.pop(without, None)
+        return config.convert(table | tomllib.loads(fragment.text), kind, path)
+
+    snp, cluster = [block for block in blocks if block.language == "toml"]
+    assert load("enclave.toml", config.EnclaveFile, snp, "unsafe_simulated_key_file").snp
+    assert len(load("server.toml", config.ServerFile, cluster).leaves) == 1
+
+
+@shows("privacy", "The split seal")
+def test_the_split_step_is_explained_as_split(reader, blocks):
+    code = f"""from homebody.sdk import Graph
+def count(ctx): ...
+graph = Graph()
+vector = graph.on_device(count)
+{blocks[0].text}
+graph.release(noised)"""
+    write_app("shop", code, '[tasks.count]\ngraph = "graph"')
+    assert "seal: split" in reader.type("homebody explain shop")
