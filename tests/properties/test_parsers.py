@@ -2,8 +2,10 @@
 
 from contextlib import closing
 
+import msgspec
 import parsers
 import pytest
+from harness import refusal
 
 
 @pytest.fixture
@@ -19,3 +21,26 @@ def test_a_fuzz_target_accepts_its_seed_and_refuses_it_cut_short(bench, name):
     for seed in seeds:
         parsers.accepts(read, seed)
     assert not parsers.accepts(read, seeds[0][:-1])
+
+
+@pytest.mark.parametrize(
+    ("part", "old", "new"),
+    [
+        (2, "03620004", "03620009"),
+        (2, "2a8648ce3d0201", "2a8648ce3d0209"),
+        (1, "3082010a02820101", "3082010a02820171"),
+        (0, "a003020102020102", "a003020102020100"),
+        (2, "9c78010302", "9c78010301"),
+    ],
+    ids=["no curve point", "unknown key type", "cut RSA key", "serial 0", "repeated extension"],
+)
+def test_a_signed_certificate_with_a_malformed_field_is_refused(signed_evidence, part, old, new):
+    read, (seed,) = signed_evidence
+    parts = msgspec.msgpack.decode(seed)
+    parts[part] = parts[part].replace(bytes.fromhex(old), bytes.fromhex(new), 1)
+    assert refusal(read, msgspec.msgpack.encode(parts)) == "bad-chain"
+
+
+@pytest.fixture(scope="module")
+def signed_evidence():
+    return parsers.signed_evidence(None)

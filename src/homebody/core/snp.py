@@ -5,6 +5,8 @@ that a guest with the policy's launch measurement, closed to its host, chose the
 The caller owes its owner's policy, and the time by its own clock.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -76,6 +78,24 @@ class Chip:
     tcb: Tcb
 
 
+@contextmanager
+def _reading_certificates() -> Iterator[None]:
+    """`cryptography` parses a field only when it is used, so any step may meet a malformed one.
+    Its warnings about them are errors too, in a host that has asked for that."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        Warning,
+        UnsupportedAlgorithm,
+        x509.DuplicateExtension,
+        x509.UnsupportedGeneralNameType,
+    ):
+        raise Refused("bad-chain", "A certificate has a malformed field. Get AMD's own.") from None
+
+
+@_reading_certificates()
 def verify(bundle: Bundle, policy: Policy, binding: bytes, now: float) -> Chip:
     report = bundle.report
     # 1. A pinned root certified the signing key, which certified the chip's key.
@@ -128,11 +148,13 @@ def verify(bundle: Bundle, policy: Policy, binding: bytes, now: float) -> Chip:
     return Chip(pin, chip_id, tcb)
 
 
+@_reading_certificates()
 def root_of(chain: bytes) -> bytes:
     """The fingerprint of the root that a chain claims."""
     return _load_chain(chain)[1].fingerprint(hashes.SHA256())
 
 
+@_reading_certificates()
 def claimed_policy(bundle: Bundle) -> Policy:
     """The policy that would accept this image, firmware and root. It is the enclave's own word."""
     root, facts = root_of(bundle.chain), _load_vcek(bundle.vcek, _load_chain(bundle.chain)[0])
