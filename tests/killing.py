@@ -17,6 +17,7 @@ import time
 import traceback
 from collections import Counter
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import sqlcipher3
 from harness import APP, Deployment, FakeClock, new_sandbox
@@ -149,7 +150,7 @@ class Life:
         self.random = random.Random(lab.random.random())
         self.opened, self._version, self._items, self._head = False, 0, [], None
         self._pending, self._reports, self._paid, self._excused = {}, {}, set(), set()
-        self._ran = self._recorded = 0
+        self._ran, self._recorded, self._stores = 0, 0, set()
 
     def run(self, target, spared=False):
         """Returns the phase in which the kill landed."""
@@ -253,6 +254,9 @@ class Life:
         for db in home.db, *(home.store(each).db for each in home.registry.all("key")):
             db.check_pages()
             require(db.value("pragma integrity_check") == "ok", "every file opens and verifies")
+        keyed = {home.store(each).db.path for each in home.registry.all("key")}
+        require(not any(map(Path.exists, self._stores - keyed)), "an erased store's file is gone")
+        self._stores = keyed
         if app:
             home.machine.shelf.program(app.signed)
         found, possible = (items, app.version if app else 0), [(self._items, self._version)]

@@ -4,6 +4,7 @@ import contextlib
 
 import killing
 import pytest
+from harness import unreachable
 
 from homebody.device.database import Database
 from homebody.device.ledger import Ledger
@@ -76,3 +77,14 @@ def test_the_kills_find_a_flawed_device(lab, monkeypatch, owner, name, flawed, p
     monkeypatch.setattr(killing, "LOST_ANSWERS", 1)
     with pytest.raises(killing.Fault, match=promise):
         lab.kill(200, races=False)
+
+
+def test_an_erase_that_was_cut_short_is_finished_on_opening(world, monkeypatch):
+    phone = world.phone("secret")
+    with phone.open() as device, monkeypatch.context() as patch:
+        patch.setattr(Database, "settle", unreachable)
+        with pytest.raises(ConnectionError):
+            device.owner.erase()
+    assert list(phone.home.glob("*.store*"))
+    phone.open().close()
+    assert not list(phone.home.glob("*.store*"))

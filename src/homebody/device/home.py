@@ -52,6 +52,8 @@ class Home:
         self._open: dict[bytes, Database] = {}  # by key, so an erased store is never used again
         self._purged: dict[bytes, float] = {}
         self._lock = threading.Lock()
+        if machine.durable and self.registry.get("erasing"):  # a crash cut it short
+            self._finish_erasing()
 
     def now(self) -> float:
         return self.machine.clock.now()
@@ -108,18 +110,23 @@ class Home:
             for app in self.registry.apps():
                 if app.business in businesses:
                     self.ledger.cancel(app.name)
-        self.db.settle()  # the write-ahead log still held the keys
-        with self.db.transaction():  # so that no store is being made meanwhile
-            kept = {self._path(key).name for key in self.forget_erased().values()}
-            for path in self.folder.glob("*.store*"):
-                if path.name.partition("-")[0] not in kept:
-                    path.unlink(missing_ok=True)
+            self.registry.set("erasing", "", "yes")
+        self._finish_erasing()
         if (self.folder / _INBOX).exists():
             self._erase_waiting(businesses)
 
     def close(self) -> None:
         for db in (*self._open.values(), self.db):
             db.close()
+
+    def _finish_erasing(self) -> None:
+        self.db.settle()  # the write-ahead log still held the keys
+        with self.db.transaction():  # so that no store is being made meanwhile
+            kept = {self._path(key).name for key in self.forget_erased().values()}
+            for path in self.folder.glob("*.store*"):
+                if path.name.partition("-")[0] not in kept:
+                    path.unlink(missing_ok=True)
+            self.registry.delete("erasing", "")
 
     def _erase_waiting(self, businesses: list[bytes]) -> None:
         try:

@@ -16,7 +16,16 @@ from homebody.device.database import Database
 SCHEMA = ("create table registry (kind, name, value, primary key (kind, name)) without rowid",)
 
 Kind = Literal[
-    "app", "removed", "key", "controls", "downloaded", "passed", "back-off", "audit", "pairing"
+    "app",
+    "removed",
+    "key",
+    "controls",
+    "downloaded",
+    "passed",
+    "back-off",
+    "audit",
+    "pairing",
+    "erasing",
 ]
 
 _UNCHANGED = encode(Controls())
