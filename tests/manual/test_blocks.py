@@ -27,8 +27,6 @@ RUN_ELSEWHERE = {
 # test_references.py still parses their command lines.
 NOT_RUN = {
     ("architecture", "Architecture"): "a drawing",
-    ("hosts", "The demo shop"): "a synopsis",
-    ("operating", "On one machine"): "a synopsis",
     ("privacy", "Checking a report"): "needs a chip's report and certificates",
 }
 LONG_RUNS = {"figures", "evidence", "limits"}
