@@ -38,8 +38,9 @@ def turned_down(world, offer, app=None):
     """The reason for which a device refuses the offer, having spent and sent nothing."""
     phone = world.phone("a", app=app)
     phone.link.serve_offers = lambda *_: [encode(offer)]
-    (reason,) = reasons(phone.sync())
+    synced = phone.sync()
     assert (phone.link.uploads, phone.calls, phone.spent) == ([], 0, 0)
+    (reason,) = reasons(synced)
     return reason
 
 
