@@ -164,9 +164,17 @@ class Owner:
 
     def _business(self, name: str) -> bytes:
         known = holdings.businesses(self._home)
-        found = [key for key, apps in known.items() if any(app.name == name for app in apps)]
-        found = found or [key for key in known if len(name) >= 6 and key.hex().startswith(name)]
-        if len(found) != 1:
+        # A business can name its app after another's key, or after the start of it.
+        found = [key for key in known if key.hex() == name] or [
+            key
+            for key, apps in known.items()
+            if any(app.name == name for app in apps)
+            or (len(name) >= 6 and key.hex().startswith(name))
+        ]
+        if len(found) > 1:
+            keys = " or ".join(key.hex() for key in found)
+            raise InputError(f"{name!r} fits several businesses. Use the whole key: {keys}.")
+        if not found:
             names = ", ".join(app.name for apps in known.values() for app in apps) or "none"
             raise InputError(f"{name!r} names no one business here. Use an app's name ({names}).")
         return found[0]
