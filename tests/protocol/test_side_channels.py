@@ -7,6 +7,7 @@ import pytest
 from harness import APP, FAINT, ROOMY, START, batch_of, graph, reasons, refusal
 
 from homebody.core import noise, values
+from homebody.core.bounding import Layout
 from homebody.core.errors import InputError
 from homebody.core.formats import digest
 from homebody.core.groups import Block, Groups
@@ -116,3 +117,23 @@ def test_an_empty_array_cannot_claim_a_huge_shape():
     assert values.decode(values.encode(np.zeros((0, 300)))).shape == (0, 300)
     with pytest.raises(ValueError, match="shape"):
         values.decode(values.encode(np.zeros((10**10, 0))))
+
+
+def test_the_time_to_seal_and_store_a_large_report_is_not_the_apps_to_use(world):
+    """Or its upload would be late just when the app had used all of its time."""
+    phone, spare = world.phone(), {}
+
+    def too_slow(moment, _):
+        cut.append(moment)
+        raise TimeoutError
+
+    phone.clock.finish_by = too_slow
+    for version, slots in enumerate((1, 2**20), 2):
+        task, cut = graph(Layout(size=4, slots=slots, clip=1.0, bound=1000)), []
+        phone.install(world.app(version=version, task=task))
+        size, start = world.start(graph=task).descriptor.report_size, phone.clock.now()
+        assert phone.sync().uploads == 1
+        assert cut[0] - start > task.seconds
+        spare[size] = phone.link.traffic[-1][0] - cut[0]
+    small, large = spare
+    assert spare[large] - spare[small] > (large - small) / 10e6  # bytes a second

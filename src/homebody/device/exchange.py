@@ -26,7 +26,7 @@ MAX_OFFERS = 64  # per app and sync
 MAX_REPORT = 64 * 2**20
 START = 2.0  # seconds to start the sandbox
 MARGIN = 0.5  # seconds to stop the sandbox and store a report
-_BOUNDING_RATE = 5e6  # bytes of hostile output a second: several times slower than measured
+_RATE = 5e6  # bytes a second that are allowed for bounding output, and for sealing a report
 _MOST_WAIT = 900  # seconds
 # Refusals that a new token, or the right server, can mend before the round closes.
 _KEPT = ("unauthorised", "unknown-round")
@@ -206,11 +206,11 @@ def pay(home: Home, cleared: clearance.Clearance, charge: Charge, task: str) -> 
 def contribute_by(
     home: Home, cleared: clearance.Clearance, exit_: Exit, moment: float, *inputs: Any
 ) -> bytes:
-    """The bounded value, or a blank, in time for `moment`. The sandbox has a deadline of its own,
-    but an app could choose to keep the device itself busy with a question."""
+    """The bounded value, or a blank, in time to seal and store it by `moment`. The sandbox has a
+    deadline of its own, but an app could choose to keep the device itself busy with a question."""
     try:
         work = functools.partial(runner.contribute, home, cleared, exit_, *inputs)
-        return home.machine.clock.finish_by(moment - MARGIN / 2, work)
+        return home.machine.clock.finish_by(moment - MARGIN / 2 - _sealing_time(exit_), work)
     except Exception as error:  # any failure may depend on the user's data, so none may show
         home.machine.on_zero_report(error)
         return reports.blank(exit_.layout)
@@ -218,8 +218,12 @@ def contribute_by(
 
 def slot(graph: Graph, exit_: Exit) -> float:
     """The time set aside for a noise step, from public facts alone."""
-    masking = exit_.ring.nbytes if exit_.ring else 0
-    return graph.seconds + MARGIN + (reports.output_limit(exit_.layout) + masking) / _BOUNDING_RATE
+    bounding = reports.output_limit(exit_.layout) / _RATE
+    return graph.seconds + bounding + _sealing_time(exit_) + MARGIN
+
+
+def _sealing_time(exit_: Exit) -> float:
+    return reports.size(exit_.layout, exit_.ring) / _RATE
 
 
 def _check_fits(job: _Job, earlier: list[_Job]) -> None:
