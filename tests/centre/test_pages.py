@@ -169,6 +169,11 @@ def test_verifying_reports_an_altered_trail(centre):
     assert "does not verify" in said(centre.post("history", do="verify"))
 
 
+def test_the_history_tells_a_change_in_plain_words(centre):
+    centre.post("settings", do="consent", name="train", answer="no")
+    assert "You withdrew consent to train models" in centre.get("history").text
+
+
 def test_a_damaged_store_stops_neither_withdrawing_consent_nor_erasing(centre, tab):
     centre.owner.declare({"city": "Leeds"})
     centre.stop()

@@ -87,7 +87,8 @@ class Changes:
             for name, value in values.items()
         )
         policies = (f"policy {name}" for name in self.policies)
-        return ", ".join((*terms, *policies, *self._settings(), *(["facts"] if self.facts else [])))
+        settings = (f"child = {self.child}" if n == "child" else n for n in self._settings())
+        return ", ".join((*terms, *policies, *settings, *(["facts"] if self.facts else [])))
 
     def _settings(self) -> dict[str, Any]:
         settings = {"child": self.child, "server": self.server, "trust": self.trust}

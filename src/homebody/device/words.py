@@ -32,6 +32,24 @@ BUDGET = (
 EPSILON = "Experts compare ε (epsilon, at δ = 1e-6). At 0, nothing was revealed."
 AFTER_ERASING = "Apps, settings, spent budgets and the audit trail stay."
 
+_SETTINGS = {
+    "ttl_days.events": "the days for which your activity is kept",
+    "ttl_days.inferred": "the days for which guesses about you are kept",
+    "ttl_days.store": "the days for which apps' own notes are kept",
+    "caps.instance": "the privacy budget of each model",
+    "caps.business": "the privacy budget for a year",
+    "caps.delta": "the allowance for counts under names that nobody listed (δ)",
+    "quotas.call_seconds": "the seconds that one run of an app may take",
+    "quotas.daily_seconds": "the seconds that apps may run each day",
+    "quotas.memory_mb": "the megabytes of memory that an app may use",
+    "quotas.storage_mb": "the megabytes that apps may store",
+    "quotas.output_mb": "the megabytes that one result may have",
+    "quotas.daily_download_mb": "the megabytes that apps may download each day",
+    "server": "the server that this device syncs with",
+    "trust": "whom this device trusts to add up its reports",
+    "token": "this device's enrolment token",
+    "facts": "what you have stated about yourself",
+}
 _JSON = re.compile(r'[\[{"].*|true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?', re.DOTALL)
 
 
@@ -46,10 +64,27 @@ def happening(it: Data, costs: bool = True) -> str:
         "pay": f"Charged {amount} of the budget for {name}'s task {detail}",
         "upload": f"Sent a report for {name} ({size}){cost}",
         "refuse": f"Refused {name or 'a bundle'}: {cause}",
-        "set": f"You changed: {detail}",
+        "set": _changes(detail) if it["action"] == "set" else "",
         "erase": "You erased its data" if it["business"] else "You erased your facts and signals",
         "remove": f"Removed {name}",
     }[it["action"]]
+
+
+def _changes(summary: str) -> str:
+    return "You " + ("; ".join(map(_change, summary.split(", "))) if summary else "changed nothing")
+
+
+def _change(part: str) -> str:
+    name, _, value = part.partition(" = ")
+    if name == "child":
+        return f"turned child mode {'on' if value == 'True' else 'off'}"
+    if name.startswith("consent."):
+        verb = {"True": "gave", "False": "withdrew"}.get(value, "reset your")
+        return f"{verb} consent to {CONSENTS[name.removeprefix('consent.')]}"
+    what = _SETTINGS.get(name, f"the {name}")
+    if not value:
+        return f"changed {what}"
+    return f"reset {what}" if value == "default" else f"set {what} to {value.removesuffix('.0')}"
 
 
 def verified(size: int) -> str:
