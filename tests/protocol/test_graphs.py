@@ -1,5 +1,7 @@
 """What a task's graph binds a device, an enclave and the server to."""
 
+import textwrap
+
 import numpy as np
 import pytest
 import zstandard
@@ -113,3 +115,26 @@ def test_a_run_goes_on_from_its_notebook_and_works_nothing_out_twice(app_sandbox
     first = restarted().results(0)
     restarted().forget(1)
     assert (restarted().results(0), "0.noised" in notebook) == (first, False)
+
+
+def test_a_window_hides_how_many_events_lie_outside_it(world):
+    body = """
+        from homebody.core import calls
+        ask = lambda before: ctx.store._line.ask(calls.AskLog("events", 1, before), calls.Page)
+        pages = [ask(calls.END)]
+        while pages[-1].before:
+            pages.append(ask(pages[-1].before))
+        raise ValueError([([row[:2] for row in page.rows], page.before) for page in pages])
+    """
+    task, seen = graph(window_days=1.0), set()
+    app = world.app(textwrap.dedent(body), task=task)
+    world.start(graph=task)
+    for outside in 0, 3:
+        phone = world.phone(app=app)
+        for item in "ab":
+            phone.record(*"x" * outside, time=START - 2 * DAY)
+            phone.record(item, time=START - 1)
+        phone.sync()
+        seen.add(phone.failures[0].detail.splitlines()[-1])
+    (pages,) = seen
+    assert "'a'" in pages and "'b'" in pages

@@ -21,6 +21,7 @@ from homebody.device.clearance import Clearance
 from homebody.device.controls import DAY, MB
 from homebody.device.home import OWNER, Home
 from homebody.device.store import Origin, Store, requests_of
+from homebody.device.window import Window
 from homebody.sandbox import AppFailure
 
 MAX_FACT = 2**14
@@ -71,7 +72,7 @@ class Answers:
         """Locks go on `held`, which the caller closes after `save`. A window ends at `until`."""
         days = cleared.graph and cleared.graph.window_days
         until = home.now() if until is None else until
-        self._window = (until - days * DAY, until) if days else None
+        self._window = Window(until - days * DAY, until, deadline) if days else None
         self._home, self._cleared, self._app = home, cleared, cleared.app
         self._held, self._deadline, self._public = held, deadline, public
         self._reads = cleared.app.head.manifest.reads
@@ -153,11 +154,10 @@ class Answers:
         if not self._may_read_events(app):
             return calls.Page([], 0)
         store = self.store if own else self._home.store(self._cleared.partners[app].business)
-        page = store.page(requests_of(app) if log == "requests" else app, limit, before)
+        stream = requests_of(app) if log == "requests" else app
         if self._window:
-            start, end = self._window
-            return calls.Page([row for row in page.rows if start <= row[3] < end], page.before)
-        return page
+            return self._window.page(store, stream, limit, before)
+        return store.page(stream, limit, before)
 
     def _may_read_events(self, app: str) -> bool:
         if app != self._app.name:

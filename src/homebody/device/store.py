@@ -28,7 +28,7 @@ Origin = Literal["declared", "collected", "inferred", "store", "hidden", "health
 Row = tuple[str, str, float, bytes, str]  # item, kind, time, JSON data and request
 
 FOREVER = 1e18
-_PAGE_BYTES = 2 * MB
+PAGE_BYTES = 2 * MB
 _MOST_REMEMBERED = 20_000
 _HELD: dict[Origin, Held] = {
     "inferred": "inferred",
@@ -62,7 +62,7 @@ class Store:
         rows, cut = self.db.page(
             "select seq, item, kind, time, data, request from log "
             "where stream = ? and seq < ? and written > ? order by seq desc limit ?",
-            *(4, _PAGE_BYTES, stream, before, self._oldest_event, limit),
+            *(4, PAGE_BYTES, stream, before, self._oldest_event, limit),
         )
         return calls.Page(rows, rows[-1][0] if cut or len(rows) == limit else 0)
 
