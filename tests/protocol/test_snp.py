@@ -299,9 +299,21 @@ def test_the_command_names_the_failed_step(shared, name, code, text):
     assert text in done.stdout + done.stderr
 
 
-def test_the_measure_depends_on_the_policies_and_not_the_place(tmp_path):
+def test_the_measure_does_not_depend_on_the_place(tmp_path):
     shutil.copytree(Path(homebody.__file__).parent, tmp_path / "homebody")
     assert run("measure", cwd=tmp_path, check=True).stdout.strip() == measure().hex()
-    with (tmp_path / "homebody/core/defaults.cedar").open("a") as policies:
-        policies.write("\n")
-    assert run("measure", cwd=tmp_path, check=True).stdout.strip() != measure().hex()
+
+
+def test_the_measure_covers_all_that_a_service_loads_and_no_stray_file(tmp_path, monkeypatch):
+    shutil.copytree(Path(homebody.__file__).parent, root := tmp_path / "homebody")
+    before = measure()
+    monkeypatch.setattr("homebody.enclave.platform.__file__", root / "enclave/platform.py")
+    (root / "core/.DS_Store").touch()
+    found = [measure.__wrapped__()]
+    changed = "core/defaults.cedar core/schema.cedarschema coordinator/aggregator.py __init__.py"
+    for name in *changed.split(), "device/disk.py", "cli/serve.py", "core/new/module.py":
+        (root / name).parent.mkdir(exist_ok=True)
+        with (root / name).open("a") as file:
+            file.write("\n")
+        found.append(measure.__wrapped__())
+    assert (found[0], len(set(found))) == (before, len(found))

@@ -10,14 +10,10 @@ from homebody.core.keys import Signer
 
 @functools.cache
 def measure() -> bytes:
-    """A digest of the source and policies that the enclave runs."""
+    """A digest of all of Homebody's code and policies. A service's process loads more than its own
+    package, and any module that it loads could change the others."""
     root = Path(__file__).parents[1]
-    paths = [
-        path
-        for package in ("core", "enclave", "web", "deploy")
-        for path in (root / package).glob("*.*")
-    ]
-    paths.append(root / "inputs.py")
+    paths = [path for path in root.rglob("*") if path.suffix in (".py", ".cedar", ".cedarschema")]
     lines = [f"{p.relative_to(root).as_posix()} {digest(p.read_bytes()).hex()}\n" for p in paths]
     return digest("".join(sorted(lines)).encode())
 
