@@ -1,12 +1,20 @@
 import os
+import pkgutil
+from importlib import import_module
 
 import msgspec
+import numpy as np
 import pytest
 from harness import refusal
 
-from homebody.core import keys
-from homebody.core.formats import decode, encode
+from homebody.coordinator import aggregator
+from homebody.core import keys, noise
+from homebody.core.formats import Message, decode, encode
 from homebody.core.rounds import Endorsement, ShareRequest
+from homebody.device import pairing
+from homebody.device.changes import Changes
+from homebody.device.controls import Controls
+from homebody.enclave import sums, workload
 
 MESSAGE = Endorsement(bytes(32))
 HEADER = b"homebody/endorsement/1\n"
@@ -58,3 +66,34 @@ def test_sealed_bytes_open_only_with_their_key_and_info():
 
 def test_a_key_that_anyone_could_open_is_refused():
     assert refusal(keys.seal, b"text", bytes(32), b"") == "bad-key"
+
+
+def test_no_repr_shows_a_secret_or_a_raw_sum():
+    secret, cells = os.urandom(32), np.array([7_654_321])
+    holders = (
+        keys.Signer(secret),
+        keys.Opener(secret),
+        noise.Stream(secret),
+        pairing._State(secret),
+        pairing.Session(secret.hex(), secret.hex(), secret.hex()),
+        Controls(token=secret.hex()),
+        Changes(token=secret.hex()),
+        workload._Opened(None, None, secret, secret),
+        sums.RawSum([secret], cells, 1, {}),
+        aggregator._RawShare(cells, b"", 1, ()),
+    )
+    signs = repr(secret), secret.hex(), "7654321"
+    assert [type(it).__name__ for it in holders if any(sign in repr(it) for sign in signs)] == []
+
+
+def test_every_message_has_a_name_of_its_own_and_refuses_a_newer_version():
+    for package in "core", "device", "enclave", "coordinator":
+        path = import_module(f"homebody.{package}").__path__
+        for module in pkgutil.walk_packages(path, f"homebody.{package}."):
+            import_module(module.name)
+    kinds = [kind for kind in Message.__subclasses__() if kind.__module__.startswith("homebody.")]
+    assert len({kind.FORMAT for kind in kinds}) == len(kinds) > 30
+    for kind in kinds:
+        name, version = kind.FORMAT.split("/")
+        newer = f"homebody/{name}/{int(version) + 1}\n".encode()
+        assert refusal(decode, newer + b"\x80", kind) == "wrong-format"

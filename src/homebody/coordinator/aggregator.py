@@ -27,6 +27,9 @@ class _RawShare(NamedTuple):
     reports: int
     left_out: tuple[int, ...]
 
+    def __repr__(self) -> str:
+        return "RawShare(<redacted>)"
+
 
 class Aggregator:
     def __init__(self, path: Path, secret: bytes) -> None:
@@ -88,9 +91,9 @@ class Aggregator:
                 left_out.append(position)
                 continue
             counted.add(name)
+            if len(counted) > ring.cohort:
+                raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
             total += ring.mask(opened) if place else ring.read(opened)
-        if len(counted) > ring.cohort:
-            raise Refused("too-many-reports", "The sum could overflow. Split the cohort.")
         batch = rounds.Batch(sorted(counted)).digest()
         return _RawShare(total, batch, len(counted), tuple(left_out))
 

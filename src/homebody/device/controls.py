@@ -96,6 +96,9 @@ class Controls(Message, frozen=True):
     server: str | None = None
     token: str | None = None  # for enrolment at `server`
 
+    def __repr__(self) -> str:
+        return "Controls(<redacted>)"
+
     def terms(self, business: bytes) -> Terms:
         chosen = self.businesses.get(business.hex(), Choices()).over(self.everyone)
         consents = frozenset(name for name, given in (_CONSENTS | chosen.consent).items() if given)

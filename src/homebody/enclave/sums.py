@@ -31,6 +31,9 @@ class RawSum(NamedTuple):
     reports: int
     rejected: dict[str, int]
 
+    def __repr__(self) -> str:
+        return "RawSum(<redacted>)"
+
 
 class _VectorTally:
     """Does what `bounding.add_into` does, to many reports at once. Any report that is not plainly
