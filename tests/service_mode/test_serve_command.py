@@ -5,12 +5,16 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 from harness import APP
 from served import host_at
 
+from homebody.cli.device_serve import announced
+from homebody.device import background, serving
 from homebody.device.device import Device
+from homebody.device.machine import Clock
 
 ME = f"{os.getuid()}:{APP}"
 
@@ -49,6 +53,49 @@ def test_it_serves_until_ctrl_c_and_then_removes_its_socket(command, short):
             process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == ("", 0)
     assert not path.exists()
+
+
+@pytest.mark.usefixtures("command")
+def test_it_syncs_at_the_moment_drawn_and_no_call_starts_or_delays_that(world, short, monkeypatch):
+    (short / "shop.bundle").write_bytes(world.app(version=2))
+    with Device.open(short / "home") as device:
+        device.owner.set_server(short)
+        device.collect({"battery": "charging", "network": "wired"})
+        now, draws, draw = device._home.now(), [], background.next_moment
+    drawn, running, release = threading.Semaphore(0), threading.Event(), threading.Event()
+
+    def noted(*given):
+        draws.append(draw(*given))
+        drawn.release()
+        return draws[-1]
+
+    def stuck(home, app, *_):
+        with home.store(app.business).db.transaction():
+            running.set()
+            release.wait()
+        return serving.Result("", None)
+
+    def version():
+        with Device.open(short / "home") as device:
+            return device._home.registry.app(APP).version
+
+    monkeypatch.setattr(Clock, "now", lambda _: now)
+    monkeypatch.setattr(background, "next_moment", noted)
+    monkeypatch.setattr(background, "_NAP", 0.01)
+    monkeypatch.setattr(background, "_terminals_are_idle", lambda _: True)
+    monkeypatch.setattr(serving, "request", stuck)
+    with announced(short / "home", None, [ME], 0, None), host_at(short / "home/host.sock") as host:
+        try:
+            assert drawn.acquire(timeout=30)
+            host.post(f"/{APP}/reports", json={"item": "hat"}).raise_for_status()
+            host.post(f"/{APP}/requests").raise_for_status()
+            assert running.wait(30)
+            assert (len(draws), version()) == (1, 1)
+            now = draws[0]
+            assert drawn.acquire(timeout=30)  # the next moment is drawn once a sync has ended
+            assert version() == 2
+        finally:
+            release.set()
 
 
 def test_a_port_in_use_gives_one_clear_line(command):
