@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from homebody.core.bounding import MAX_BOUND, MAX_REPORTS, Layout, add_into, encode, zero
+from homebody.core.bounding import MAX_BOUND, MAX_REPORTS, Layout, add_into, encode
 from homebody.core.errors import InputError, Refused
 
 DENSE = Layout(8, None, 10.0, 1000)
@@ -50,7 +50,7 @@ def test_a_sparse_report_keeps_the_largest_cells_after_merging():
 
 @each_layout
 def test_no_data_adds_nothing(layout):
-    assert encode(layout, b"", b"") == encode(layout, None, bytes(64)) == zero(layout)
+    assert encode(layout, b"", b"") == encode(layout, None, bytes(64)) == bytes(layout.nbytes)
     assert received(layout, [], []) == [0] * 8
 
 

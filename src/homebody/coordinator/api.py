@@ -4,7 +4,6 @@ The operator's token keeps strangers from filling its disk or pinning a round ea
 of the privacy argument: `Coordinator` and `Aggregator` trust no caller.
 """
 
-import itertools
 from contextlib import suppress
 from typing import Annotated
 
@@ -94,5 +93,4 @@ def _split_routes(aggregator: Aggregator) -> APIRouter:
 
 
 def _add_up(aggregator: Aggregator, body: frames.Reader) -> Answer:
-    descriptor = b"".join(itertools.islice(body.sequence(MAX_KEY), 2))
-    return aggregator.add_up(descriptor, body.sequence(_MAX_HALF))
+    return aggregator.add_up(body.single(MAX_KEY), body.sequence(_MAX_HALF))

@@ -3,7 +3,7 @@
 Guarantees: whatever the bytes, `encode` returns, and `add_into` adds, only a vector whose exact
 L2 norm is at most the layout's bound B. One report therefore moves a sum by at most B, which is
 the sensitivity that the budget pays for.
-The caller owes: sending `zero(layout)` when `encode` refuses, with no outward sign of it, and
+The caller owes: sending all zeros when `encode` refuses, with no outward sign of it, and
 adding at most MAX_REPORTS reports into one total.
 
 A dense report is `size` values. A sparse one is `slots` indices and then `slots` values; a slot
@@ -60,11 +60,6 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="vecto
     def unit(self) -> float:
         """What the integer 1 stands for, in the app's units."""
         return self.clip / self.bound
-
-
-def zero(layout: Layout) -> bytes:
-    """The report that adds nothing."""
-    return bytes(layout.nbytes)
 
 
 def encode(layout: Layout, indices: bytes | None, values: bytes) -> bytes:

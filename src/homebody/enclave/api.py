@@ -4,7 +4,6 @@ The operator's token keeps strangers from using up its time. It is no part of th
 `Enclave` trusts no caller. A batch streams through, so memory does not grow with its size.
 """
 
-import itertools
 from collections.abc import Callable
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -108,7 +107,7 @@ async def _streamed(request: Request, work: Callable[[frames.Reader], bytes]) ->
 
 
 def _first(body: frames.Reader, kind: type[M]) -> M:
-    return decode(b"".join(itertools.islice(body.sequence(2 * MAX_DESCRIPTOR), 2)), kind)
+    return decode(body.single(2 * MAX_DESCRIPTOR), kind)
 
 
 def _release(method: Callable[..., bytes], body: frames.Reader) -> bytes:

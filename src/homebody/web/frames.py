@@ -5,6 +5,7 @@ was cut short never passes for a whole one.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from homebody.core.errors import Refused
 
@@ -37,6 +38,13 @@ class Reader:
             if (size := int.from_bytes(head)) > limit:
                 raise Refused("too-large", f"An item here has at most {limit:,} bytes. Send less.")
             yield self._take(size)
+
+    def single(self, limit: int) -> bytes:
+        """The next sequence, which must be one string."""
+        found = list(islice(self.sequence(limit), 2))
+        if len(found) != 1:
+            raise Refused("malformed", "The body must begin with exactly one item. Correct it.")
+        return found[0]
 
     def _take(self, size: int) -> bytes:
         while len(self._buffer) < size:
