@@ -7,6 +7,8 @@ import parsers
 import pytest
 from harness import refusal
 
+from homebody.sandbox import AppFailure
+
 
 @pytest.fixture
 def bench(tmp_path):
@@ -44,3 +46,13 @@ def test_a_signed_certificate_with_a_malformed_field_is_refused(signed_evidence,
 @pytest.fixture(scope="module")
 def signed_evidence():
     return parsers.signed_evidence(None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [(",", [1]), ("a8", [1]), ("(,)f8", [1]), ("<f3", [1]), ("<f8", [-1])]
+)
+def test_an_array_from_business_code_has_a_plain_type_and_shape(kind, shape):
+    read, _ = parsers.step_values(None)
+    array = msgspec.msgpack.Ext(1, msgspec.msgpack.encode((kind, shape, bytes(8))))
+    with pytest.raises(AppFailure):
+        read(msgspec.msgpack.encode(array))

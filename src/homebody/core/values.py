@@ -4,13 +4,16 @@ Guarantees: decoding makes only those, and runs no code.
 """
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 _ARRAY, _RELEASED = 1, 2
+# NumPy reads a type's name as a small language of its own, so only plain numbers' names reach it.
+_Kind = Annotated[str, msgspec.Meta(pattern=r"\A[<>|][biuf][0-9]{1,2}\Z")]
+_Shape = Annotated[list[Annotated[int, msgspec.Meta(ge=0)]], msgspec.Meta(max_length=64)]
 
 
 class Released:
@@ -72,8 +75,8 @@ def _extend(value: object) -> object:
 def _restore(code: int, data: memoryview) -> object:
     if code == _RELEASED:
         return Released(**decode(data))
-    kind, shape, cells = msgspec.msgpack.decode(data, type=tuple[str, list[int], bytes])
-    if code != _ARRAY or np.dtype(kind).kind not in "biuf":
+    kind, shape, cells = msgspec.msgpack.decode(data, type=tuple[_Kind, _Shape, bytes])
+    if code != _ARRAY:
         raise ValueError("This is not an array of numbers.")
     if math.prod(max(side, 1) for side in shape) > len(cells) + 2**20:
         raise ValueError("An array's shape is far larger than its data.")  # as a list, it'd be huge
