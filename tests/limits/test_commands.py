@@ -40,7 +40,7 @@ CASES = {
     "task list --client /dev/zero": SMALL,
     f"attest huge --vcek log.csv --chain log.csv --measurement {HEX}": SMALL,
     f"attest log.csv --vcek log.csv --chain log.csv --crl /dev/zero --measurement {HEX}": SMALL,
-    "verify huge": "over the limit of 2,048 MiB",
+    "verify huge --offline": "over the limit of 2,048 MiB",
     "device set --home home trust=/dev/zero": SMALL,
     "device set --home home trust=deep.json": DEEP,
     "device set --home home policy.mine=huge": SMALL,

@@ -1,5 +1,6 @@
 """Installs bundles, and finds newer ones in a folder."""
 
+import errno
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,8 @@ def read_bundle(path: Path) -> bytes:
     try:
         return inputs.read(path, bundle.MAX_PACKED)
     except OSError as error:
+        if error.errno == errno.EFBIG:
+            raise Refused("too-large", f"{path}: {error.strerror}. Use less content.") from None
         raise InputError(
             f"Can't read {path}: {error.strerror}. Name a file that `homebody pack` wrote."
         ) from None
