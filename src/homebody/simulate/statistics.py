@@ -18,13 +18,14 @@ from homebody.core.errors import InputError, Refused
 from homebody.core.manifest import Manifest, Reads
 from homebody.device.device import Device
 from homebody.simulate import budgets, folder, report, verdicts
+from homebody.simulate.columns import TIME, show
 from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Rows, read_rows
 from homebody.simulate.result import Privacy, Statistics
 from homebody.simulate.statistics_bias import Truth, compare, summarize
 from homebody.simulate.statistics_events import Stretch, read_times
-from homebody.simulate.times import DAY, Seconds
+from homebody.simulate.times import DAY, SHEET_DAYS, Seconds
 from homebody.simulate.world import World
 
 _APP, _TASK = "statistics", "query"
@@ -70,6 +71,7 @@ def stats(
     # Times are read only where they matter, so that a gap in them refuses no other query.
     timed = asked.window_days or time or np.diff(rows.offsets).max() > MAX_EVENTS
     times, warnings = read_times(log, user, time, encoding) if timed else (None, [])
+    warnings += _day_numbers(asked, rows)
     periods = _periods(asked, rows, times, warnings)
     truths = _truths(asked, periods, warnings)
     runs = [_answer(asked, task, delta, periods, truths, conditions) for task in tasks]
@@ -137,6 +139,21 @@ def _read_table(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path} is not TOML in UTF-8: {error}. The query comes first, and then the log."
         ) from None
+
+
+def _day_numbers(query: Query, log: Rows) -> list[str]:
+    """They could be durations, so they stay numbers. But SQL puts any number before any date."""
+    return [
+        f"{show(name)} looks like a spreadsheet's day numbers, and the SQL sees it as numbers. "
+        "To compare it with dates, export it as dates."
+        for at, name in enumerate(log.columns)
+        if TIME.candidates([name]) and name in query.sql.lower()
+        if all(_is_day_number(row[at]) for row in log.rows)
+    ]
+
+
+def _is_day_number(value: object) -> bool:
+    return isinstance(value, int | float) and SHEET_DAYS.start <= value < SHEET_DAYS.stop
 
 
 def _periods(query: Query, log: Rows, times: Seconds | None, warnings: list[str]) -> list[Stretch]:

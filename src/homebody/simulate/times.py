@@ -17,6 +17,7 @@ from homebody.simulate.tables import Table
 
 Seconds = NDArray[np.float64]
 
+SHEET_DAYS = range(25_569, 73_051)  # a spreadsheet's numbers for 1970 to 2099
 DAY = 86_400
 _MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june"),
@@ -101,9 +102,9 @@ def numeric_times(table: Table, cell: str) -> Seconds | None:
             if np.isnan(seconds).any():
                 raise table.bad_value(cell, np.isnan(seconds), f"is not a date. {_FIX}")
             return seconds
-    if low >= 25_569 and high < 73_051:  # 1970 to 2099
+    if low >= SHEET_DAYS.start and high < SHEET_DAYS.stop:
         table.warnings.append(f"{table.name}: read the times as a spreadsheet's day numbers.")
-        return np.round((values - 25_569) * DAY, 3)
+        return np.round((values - SHEET_DAYS.start) * DAY, 3)
     # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so the size tells the unit.
     unit: Seconds = np.array([1, 1e3, 1e6, 1e9])[np.digitize(values, [1e11, 1e14, 1e17])]
     return values / unit
