@@ -28,7 +28,7 @@ def run_as_ordinary_user(*arguments):
     return done.stdout
 
 
-def _open_the_way(folders):
+def open_the_way(folders):
     """In a private mount namespace, replace each closed parent with one holding only `folders`."""
     hidden = {}
     for folder in folders:
@@ -50,7 +50,7 @@ def _open_the_way(folders):
 def _main(arguments):
     os.umask(0o022)
     needed = (sys.prefix, sys.base_prefix, CHECKOUT, CHECKOUT.parent / "shared")
-    _open_the_way({Path(each).resolve() for each in needed if Path(each).exists()})
+    open_the_way({Path(each).resolve() for each in needed if Path(each).exists()})
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         os.chown(home, NOBODY, NOBODY)
         kept = {name: os.environ[name] for name in ("PATH", "CI", "LANG") if name in os.environ}
