@@ -20,9 +20,12 @@ test: $(VENV)/dev bytecode
 test-slow: $(VENV)/dev bytecode
 	$(PYTEST) --dist worksteal -m slow
 
-# Runs checks/NAME.py, which is too long for a test: make check-install
+# The checks that are too long for a test: check-install, -guards, -audit, -kills and -fuzz.
+# ARGS are their options: make check-kills ARGS='--kills 100'
 check-%: checks/%.py $(VENV)/dev bytecode
 	$(BIN)/python $< $(ARGS)
+
+check-fuzz: $(VENV)/fuzz
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
@@ -57,6 +60,6 @@ $(VENV)/base: pyproject.toml constraints.txt | same-python
 	$(INSTALL) .
 	@touch $@
 
-$(VENV)/dev $(VENV)/bench: $(VENV)/%: pyproject.toml constraints.txt | same-python
+$(VENV)/dev $(VENV)/bench $(VENV)/fuzz: $(VENV)/%: pyproject.toml constraints.txt | same-python
 	$(INSTALL) '.[all,$*]'
 	@touch $@

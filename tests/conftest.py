@@ -33,6 +33,8 @@ def _own_user_folders(tmp_path_factory):
         for kind in "CONFIG", "DATA", "STATE", "CACHE":
             patch.setenv(f"XDG_{kind}_HOME", str(home / kind.lower()))
         patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+        # A pytest that a test starts would spend most of its time importing these plugins.
+        patch.setenv("PYTEST_ADDOPTS", "-p no:schemathesis -p no:hypothesispytest -p no:xdist")
         yield
 
 

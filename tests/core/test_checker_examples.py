@@ -60,6 +60,7 @@ def test_seven_steps_estimate_the_same_total_sealed_or_not(seven):
     assert unsealed == pytest.approx(300, abs=3 * 48.5)
 
 
+@pytest.mark.slow
 def test_four_ways_pay_their_stated_cost_and_only_noise_on_inference_loses_accuracy():
     command = [sys.executable, ROOT / "benchmarks" / "four_ways.py", "--devices", "200", "--json"]
     done = subprocess.run(command, capture_output=True, encoding="utf-8")

@@ -56,6 +56,7 @@ def have_ended(services):
     return False
 
 
+@pytest.mark.slow
 def test_the_printed_commands_work_and_ctrl_c_stops_everything(tmp_path):
     folder = tmp_path / "a folder"
     with dev(folder) as (process, lines, services):
@@ -84,6 +85,7 @@ def test_the_printed_commands_work_and_ctrl_c_stops_everything(tmp_path):
 
 
 @pytest.mark.parametrize("victim", ["dev", "service"])
+@pytest.mark.slow
 def test_a_killed_process_leaves_none_of_the_others_behind(tmp_path, victim):
     with dev(tmp_path) as (process, _, services):
         (process if victim == "dev" else services[0]).kill()

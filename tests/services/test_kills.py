@@ -190,6 +190,7 @@ def finish(tasks):
 
 
 @pytest.mark.parametrize("victim", NAMES)
+@pytest.mark.slow
 def test_a_service_killed_at_any_step_leaves_exactly_one_release(world, relay, victim):
     logged = len(world.server.storage.rounds.leaves())
     tasks = {step: Task(world, step) for step in (*HOLDS, COLLECTING)}
@@ -210,6 +211,7 @@ def test_a_service_killed_at_any_step_leaves_exactly_one_release(world, relay, v
     assert len(world.server.storage.rounds.leaves()) == logged + len(tasks)
 
 
+@pytest.mark.slow
 def test_an_unreachable_coordinator_delays_a_round_with_a_clear_status(world, relay):
     task = Task(world, "delayed")
     until(lambda: task.send(REPORTS - 1), [task])

@@ -67,6 +67,7 @@ def running(role, file):
 
 
 @pytest.mark.parametrize("name", ["server", "coordinator-0", "enclave"])
+@pytest.mark.slow
 def test_each_sample_serves_and_stops_gracefully(files, name):
     with (
         running(name.partition("-")[0], files[name]) as port,
@@ -75,6 +76,7 @@ def test_each_sample_serves_and_stops_gracefully(files, name):
         assert json.loads(client.call("GET", "/readyz"))["status"] == "ready"
 
 
+@pytest.mark.slow
 def test_the_split_samples_serve_with_no_enclave_at_all(tmp_path):
     server, options = tmp_path / "server-split.toml", []
     shutil.copy(SAMPLES / server.name, server)

@@ -53,6 +53,7 @@ def test_a_split_task_runs_unattended_and_verifies(networked):
 
 
 @pytest.mark.parametrize("place", [0, 1])
+@pytest.mark.slow
 def test_an_aggregator_killed_within_a_batch_pins_nothing_and_then_only_one(networked, place):
     world, round_ = networked, networked.start(graph=WIDE)
     sent, name = [honest(round_, 1000) for _ in range(300)], COORDINATORS[place]
@@ -76,6 +77,7 @@ def test_an_aggregator_killed_within_a_batch_pins_nothing_and_then_only_one(netw
     assert np.allclose(world.server.released(round_.id).values[:2], [5, 0], atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_batch_streams_through_the_server_and_the_first_aggregator(networked):
     round_ = networked.start(graph=WIDE)
     us, file = psutil.Process(), str(networked.stack.file(COORDINATORS[0]))

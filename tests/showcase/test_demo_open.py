@@ -61,6 +61,7 @@ def picks(shop, heading):
     pytest.fail(f"The frame shows {frame.locator('body').inner_text()!r}.")
 
 
+@pytest.mark.slow
 def test_a_click_changes_the_picks_and_ctrl_c_leaves_nothing(demo, scratch, tmp_path, tab):  # noqa: F811
     said = ""
     for line in demo.stdout:

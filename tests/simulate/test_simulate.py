@@ -44,6 +44,7 @@ def test_seeded_noise_and_shared_test_users_are_disclosed(runs):
     assert any("also in the training log" in warning for warning in result.warnings)
 
 
+@pytest.mark.slow
 def test_50000_items_take_two_rounds_of_a_few_kilobytes(tmp_path):
     catalogue = tmp_path / "items.csv"
     catalogue.write_text("item\n" + "".join(f"i{n}\n" for n in range(50_000)))

@@ -71,6 +71,7 @@ def test_the_recommender_plans_for_the_noise_that_is_added_and_keeps_shares_smal
         assert reports.size(it.layout, it.ring) <= 8 * max(items, math.comb(129, 2)) + 128
 
 
+@pytest.mark.slow
 def test_50000_items_are_learned_from_dense_shares(clicks, tmp_path):
     catalogue = tmp_path / "items.csv"
     catalogue.write_text("\n".join(["item", *map(str, range(49_996)), *"abcd"]))
@@ -97,6 +98,7 @@ class Stop(Exception):
     pass
 
 
+@pytest.mark.slow
 def test_an_app_trains_under_the_split_seal_with_banded_noise_and_resumes(tmp_path):
     app, log, out = adder.write_app(tmp_path), adder.write_log(tmp_path), tmp_path / "run"
     options = {"seal": "split", "raise_caps": True, "out": out}
