@@ -13,7 +13,7 @@ from homebody.core.errors import InputError
 BUNDLE = "app.bundle"
 RESULT = "result.json"
 REPORT = "report.html"
-_FORMAT = "homebody/run/1"
+FORMAT = "homebody/run/1"
 
 
 def writable(out: str | Path | None) -> Path | None:
@@ -30,7 +30,7 @@ def writable(out: str | Path | None) -> Path | None:
 
 
 def save(folder: Path, result: Mapping[str, object], files: Mapping[str, bytes]) -> None:
-    write(folder, {**files, RESULT: as_json({"format": _FORMAT, **result})})
+    write(folder, {**files, RESULT: as_json({"format": FORMAT, **result})})
 
 
 def as_json(value: object) -> bytes:

@@ -12,9 +12,11 @@ from homebody.core.errors import InputError, MachineError
 from homebody.device.device import Device
 from homebody.simulate.fleet import RECEIPTS, Person, describe
 
-_SCHEMA = """
+_VERSION = 1
+_SCHEMA = f"""
     pragma locking_mode = exclusive; pragma synchronous = off; pragma journal_mode = truncate;
-    begin exclusive; create table if not exists pages (name text primary key, data blob); commit;
+    begin exclusive; create table if not exists pages (name text primary key, data blob);
+    pragma user_version = {_VERSION}; commit;
 """
 
 
@@ -26,6 +28,9 @@ class Notebook(MutableMapping[str, bytes]):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._db = sqlite3.connect(folder / "notebook.db", isolation_level=None, timeout=1)
         try:
+            if self._db.execute("pragma user_version").fetchone()[0] > _VERSION:
+                self._db.close()
+                raise MachineError(f"A newer Homebody wrote {folder}. Upgrade to resume it.")
             self._db.executescript(_SCHEMA)
         except sqlite3.DatabaseError as error:
             self._db.close()

@@ -1,9 +1,11 @@
 """The server, the enclave, and two coordinators that are the aggregators too, in this process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from homebody.coordinator import Aggregator, Coordinator
 from homebody.core import rounds
@@ -46,19 +48,23 @@ def in_process(
     now: Callable[[], float],
     seeded: NoiseKeys | None,
     cluster: "Client | None",
+    earlier: Iterable[bytes] = (),
 ) -> Iterator[tuple[Server, rounds.Trust]]:
-    """Every party's key comes from `secret`, so that a world can be opened again."""
+    """Every party's key comes from `secret`, so that a world can be opened again. The parties
+    also accept the `earlier` measurements, under which it may have left a round open."""
     platform = SimulatedPlatform(derive(secret, "platform"))
     enclave = _UnsafeSeededEnclave(platform, seeded) if seeded else Enclave(platform)
+    policy = platform.policy()
+    policy = replace(policy, measurements=tuple(sorted({*policy.measurements, *earlier})))
     with ExitStack() as stack:
         keepers, adders = [], []
         for name in "coordinator-1", "coordinator-2":
             own = folder / f"{name}.db", derive(secret, name)
-            keepers.append(stack.enter_context(closing(Coordinator(*own, platform.policy()))))
+            keepers.append(stack.enter_context(closing(Coordinator(*own, policy))))
             adder = _UnsafeSeededAggregator(*own, seeded) if seeded else Aggregator(*own)
             adders.append(stack.enter_context(closing(adder)))
         pair = keepers[0].party, keepers[1].party
-        trust = rounds.Trust(rounds.Quorum(pair, threshold=2), platform.policy(), aggregators=pair)
+        trust = rounds.Trust(rounds.Quorum(pair, threshold=2), policy, aggregators=pair)
         server = Server(folder / "server.db", enclave, keepers, now, False, aggregators=adders)
         if cluster is not None:
             server.leaves = Leaves.unsafe_simulated(cluster, derive(secret, "platform"))

@@ -15,7 +15,6 @@ from homebody.core.errors import InputError
 from homebody.core.formats import digest
 from homebody.core.graph import Graph, Seal
 from homebody.core.manifest import Manifest
-from homebody.enclave.platform import measure
 from homebody.simulate import budgets, folder, report, training_folder, training_plan, verdicts
 from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.fleet import Isolation
@@ -86,7 +85,6 @@ def train(
     inputs = {
         "app": digest(source).hex(),
         "log": people.digest(),
-        "version of Homebody": measure().hex(),
         "--task": task,
         "--delta": str(delta),
         "--seal": str(seal),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from homebody.core.errors import InputError
+from homebody.core.errors import InputError, MachineError
 from homebody.inputs import SAVED, read_json
 from homebody.simulate import folder
 from homebody.simulate.lasting import Notebook
@@ -35,7 +35,9 @@ def finished(out: Path, inputs: dict[str, str]) -> Trained | None:
         return None
     try:
         saved = read_json(out / folder.RESULT, dict[str, object], SAVED)
-        result = msgspec.convert({k: v for k, v in saved.items() if k != "format"}, Trained)
+        if saved.pop("format", folder.FORMAT) != folder.FORMAT:
+            raise MachineError(f"A newer Homebody wrote {out}. Upgrade to resume it.")
+        result = msgspec.convert(saved, Trained)
     except (ValueError, msgspec.DecodeError):
         raise InputError(
             f"{out} holds no training run to resume. Name another folder, or leave out --resume."

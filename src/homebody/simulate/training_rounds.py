@@ -21,6 +21,7 @@ from homebody.simulate.result import Version
 from homebody.simulate.world import World
 
 MODELS = "models"
+_FORMAT = "homebody/model/1"
 _HOUR = 3600  # between rounds, so that a device's daily quotas renew as they would in life
 
 
@@ -93,7 +94,9 @@ class Training:
             file=f"{MODELS}/{name}.safetensors" if saved else None,
         )
         if self.out is not None and isinstance(weights, bytes):
-            cost = folder.as_json(msgspec.to_builtins(version) | {"delta": self.delta})
+            cost = folder.as_json(
+                {"format": _FORMAT, **msgspec.to_builtins(version), "delta": self.delta}
+            )
             folder.write(self.out / MODELS, {f"{name}.json": cost, f"{name}.safetensors": weights})
         self.curve.append(version)
         self.notebook["curve"] = msgspec.json.encode(self.curve)

@@ -21,6 +21,7 @@ from homebody.core.keys import Signer, derive
 from homebody.core.manifest import Manifest
 from homebody.device.device import Device
 from homebody.device.machine import RUNTIME
+from homebody.enclave.platform import measure
 from homebody.sandbox import AppFailure, Program, Sandbox
 from homebody.server.cluster import open_cluster
 from homebody.server.tasks import TaskRun, Waiting
@@ -103,7 +104,11 @@ class World:
             return derive(self.seed, "noise", b"%d" % len(self._tally.seen))
 
         seeded = None if self._conditions.seed is None else noise_key
-        started = parties.in_process(folder, self._keys, lambda: self.now, seeded, self._cluster)
+        self._pages[f"measurement/{measure().hex()}"] = measure()
+        known = [self._pages[name] for name in self._pages if name.startswith("measurement/")]
+        started = parties.in_process(
+            folder, self._keys, lambda: self.now, seeded, self._cluster, known
+        )
         self._server, self._trust = stack.enter_context(started)
 
     def _start_fleet(self, folder: Path) -> Fleet:
