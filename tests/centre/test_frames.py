@@ -3,7 +3,6 @@ import pytest
 from harness import APP
 from playwright.sync_api import expect
 
-from homebody.core.errors import Refused
 from homebody.device.pairing import Pairing
 
 SHOWN = """
@@ -53,15 +52,19 @@ def test_an_apps_frame_cannot_reach_the_centre(world, serve, tab, neighbour):
     fields = {"do": "erase", "answer": "yes", "token": centre.token}
     form = "".join(f"<input name={name} value={value}>" for name, value in fields.items())
     more = f'<a href="{link}">Win</a><form method=post action="{link}">{form}<button>Go</button>'
-    with pytest.raises(Refused, match="links"):
-        shop(world, more, version=2, links=(link,))
     centre.service.device.install(shop(world, more, version=2))
     centre.pair(tab)
     frame = next_frame(centre, tab, neighbour)
     expect(frame).to_contain_text("Win")
     assert frame.locator("form, button, [href]").count() == 0
 
-    # A link that it may sign leads to its own site, which can send the browser on.
+    # It may sign a link to this machine. From its frame, the centre's cookie is not sent.
+    centre.service.device.install(shop(world, more, version=3, links=(link,)))
+    with tab.context.expect_page() as opened:
+        next_frame(centre, tab, neighbour).get_by_role("link", name="Win").click()
+    expect(opened.value.get_by_role("heading")).to_contain_text("not paired")
+
+    # Or a link to its own site, which can send the browser on.
     neighbour.html = f'<meta http-equiv="refresh" content="0; url={link}">'
     tab.goto(neighbour.url, wait_until="commit")
     expect(tab.get_by_role("checkbox")).not_to_be_checked()
