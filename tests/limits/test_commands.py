@@ -35,6 +35,10 @@ CASES = {
     "explain long-manifest": "over the limit of 16 MiB",
     "explain deep-manifest": DEEP,
     "explain large-content": "over 256 MiB",
+    "explain long-code": "over 2 MiB",
+    "explain maze": "over 1,000 folders",
+    "simulate long-id.csv": "over 2,048 characters",
+    "plan long-sql.toml --devices 9": "length <= 65536",
     "serve server /dev/zero": SMALL,
     "serve coordinator dots.toml": DEEP,
     "task list --client /dev/zero": SMALL,
@@ -68,7 +72,11 @@ def write_inputs(folder):
         "wider.csv": "user,item" + ",c" * 500_000 + "\n1,2\n",
         "keys.jsonl": "".join(f'{{"user": 1, "item": 2, "k{n}": 3}}\n' for n in range(999)),
         "deep-manifest/app.toml": dots,
-        "large-content/app.toml": "",
+        "long-id.csv": f"user,item\n1,{'a' * 2049}\n",
+        "long-sql.toml": f"sql = '{'[' * 10**6}'",
+        "long-code/app.py": "1\n" * 2**20 + "1",
+        **{f"{app}/app.toml": "" for app in ("large-content", "long-code", "maze")},
+        "maze/app.py": "",
         **{f"{app}/app.py": "" for app in ("long-manifest", "deep-manifest", "large-content")},
     }
     for name, text in texts.items():
@@ -80,6 +88,10 @@ def write_inputs(folder):
     sparse(folder / "endless.csv", "user,item\n" + "1,2\n" * 300)
     sparse(folder / "endless.jsonl", '{"user": 1, "item": 2}\n' * 300)
     (folder / "bomb.gz").write_bytes(gzip.compress(b"user,item\n" * 2**17) * 100)
+    for level in range(30):  # a billion paths, and no file
+        (room := folder / f"maze/content/{level}").mkdir(parents=True)
+        for door in "ab" if level else "":
+            (room / door).symlink_to(f"../{level - 1}")
     Device.open(folder / "home", key=folder / "key").close()
 
 

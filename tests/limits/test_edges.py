@@ -10,6 +10,7 @@ import uvicorn
 from harness import APP
 
 from homebody import inputs
+from homebody.author.folder import read_app
 from homebody.core import policy
 from homebody.core.calls import Event
 from homebody.core.errors import InputError
@@ -76,6 +77,12 @@ def test_the_deepest_rule_is_evaluated_and_sets_and_text_are_free():
     assert (decision.allowed, decision.rule) == (False, "mine")
     with pytest.raises(InputError, match="256 operators"):
         policy.check_rules(deepest.replace("true", "(true)"))
+
+
+def test_a_long_expression_in_an_app_is_no_deep_recursion(tmp_path):
+    (tmp_path / "app.toml").write_text('name = "long"\nversion = 1')
+    (tmp_path / "app.py").write_text("x = " + "'a' + " * 1500 + "'a'\ndef on_request(c, p): ...")
+    assert read_app(tmp_path)[0].callbacks == ("on_request",)
 
 
 def test_a_parquet_files_rows_are_counted_before_they_are_read(tmp_path, monkeypatch):

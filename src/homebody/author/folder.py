@@ -13,6 +13,9 @@ from homebody.core import bundle
 from homebody.core.errors import InputError
 from homebody.core.manifest import Manifest
 
+MAX_FOLDERS = 1000
+MAX_CODE = 2 * 2**20  # in one file. Parsing takes hundreds of times its size.
+
 _NOT_SHIPPED = ("test_*.py", "*_test.py", "tests.py", "conftest.py")
 
 
@@ -38,18 +41,25 @@ def _listing(folder: Path) -> dict[str, Path]:
     """Limits are checked here, before any file is read."""
     tops = [path for path in _entries(folder) if _is_shipped(path.name)]
     found, size = {}, 0
-    for path in (file for top in tops for file in _walk(top, folder, ())):
+    # Folders are named and counted too, as links between them can multiply without any file.
+    for seen, path in enumerate(each for top in tops for each in _walk(top, folder, ())):
         name = path.relative_to(folder).as_posix()
         try:
-            found[msgspec.convert(name, bundle.FileName)] = path
-            name.encode()
+            msgspec.convert(name, bundle.FileName).encode()
         except (msgspec.ValidationError, UnicodeError):
             raise InputError(
                 f"{str(path)!r} can't be in a bundle. Rename it: a name has up to 255 characters "
                 "of UTF-8, and no colon, backslash or control character."
             ) from None
+        if seen - len(found) > MAX_FOLDERS:
+            raise InputError(f"{folder} has over {MAX_FOLDERS:,} folders. Merge some.")
+        if path.is_dir():
+            continue
+        found[name] = path
         if len(found) > bundle.MAX_FILES:
             raise InputError(f"{folder} has over {bundle.MAX_FILES:,} files. Merge some.")
+        if "/" not in name and path.stat().st_size > MAX_CODE:
+            raise InputError(f"{path} is over {MAX_CODE >> 20} MiB. Move its data to content/.")
         if (size := size + path.stat().st_size) > bundle.MAX_UNPACKED:
             most = bundle.MAX_UNPACKED >> 20
             raise InputError(f"With {path}, the app is over {most} MiB. Use less content.")
@@ -66,6 +76,7 @@ def _walk(path: Path, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     if real.is_dir() and (above or path.name == "content"):
         if real in above or real == folder.resolve():
             raise InputError(f"{path} links to a folder that holds it. Remove the link.")
+        yield path
         for child in _entries(path):
             yield from _walk(child, folder, (*above, real))
     elif real.is_file() and (above or path.name != "content"):

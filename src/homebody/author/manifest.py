@@ -101,8 +101,9 @@ def _callbacks(names: set[str], path: Path) -> tuple[Callback, ...]:
 
 
 def _top_names(node: ast.AST, path: Path, files: Mapping[str, bytes]) -> Iterator[str]:
-    for child in ast.iter_child_nodes(node):
-        match child:
+    waiting = [node]  # not by recursion, as a long sum or chain of elifs is a deep tree
+    while waiting:
+        match child := waiting.pop():
             case ast.AsyncFunctionDef(name=name) if name in _CALLBACKS:
                 raise InputError(f"{path}, line {child.lineno}: {name} is async. Use a plain def.")
             case ast.ImportFrom(module, [ast.alias("*")]) if f"{module}.py" in files:
@@ -116,7 +117,7 @@ def _top_names(node: ast.AST, path: Path, files: Mapping[str, bytes]) -> Iterato
             case ast.ClassDef() | ast.AsyncFunctionDef() | ast.Lambda() | ast.comprehension():
                 pass
             case _:
-                yield from _top_names(child, path, files)
+                waiting += reversed(list(ast.iter_child_nodes(child)))
 
 
 def _parse(path: Path, data: bytes) -> ast.Module:

@@ -17,6 +17,7 @@ from homebody.simulate.tables import Table
 from homebody.simulate.times import Seconds, read_times
 from homebody.simulate.values import Value, typed_columns
 
+MAX_ID = 2048  # as for an event's item
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d\d")
 
 
@@ -118,6 +119,9 @@ def _ids(table: Table, column: int) -> tuple[list[str], NDArray[np.int32]]:
     if broken := [i for i, text in enumerate(ids) if "\n" in text]:
         problem = "is an id with a line break in it. Look for a stray quote."
         raise table.bad_value(cell, np.isin(codes, broken), problem)
+    if long := [i for i, text in enumerate(ids) if len(text) > MAX_ID]:
+        problem = f"is an id of over {MAX_ID:,} characters. Shorten it, or name another column."
+        raise table.bad_value(cell, np.isin(codes, long), problem)
     # One gap makes pandas write a column of integers as 7.0; ="007" keeps zeros in a spreadsheet.
     for wrapper in (r"(-?\d+)\.0", r'="(.+)"'):
         if all(re.fullmatch(wrapper, text) for text in ids):

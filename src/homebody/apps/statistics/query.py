@@ -17,12 +17,13 @@ Key = tuple[str, ...]
 Seal = Literal["enclave", "split", "local"]
 
 _Count = Annotated[int, Meta(ge=1, le=10**6)]
+_Metric = Annotated[str, Meta(max_length=1000)]
 _Scalar = str | int | float | bool
 _FIELDS: dict[str, Any] = {
-    "sql": str,
+    "sql": Annotated[str, Meta(max_length=2**16)],
     "columns": list[str],
     "group_by": list[str],
-    "metrics": Annotated[list[str], Meta(min_length=1, max_length=64)],
+    "metrics": Annotated[list[_Metric], Meta(min_length=1, max_length=64)],
     "keys": Annotated[list[_Scalar | list[_Scalar]], Meta(min_length=1)],
     "top": _Count,
     "max_groups": Annotated[int, Meta(ge=1, le=1024)],
