@@ -1,5 +1,7 @@
 """The `homebody` command. Each command imports its work lazily, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -81,6 +83,7 @@ def _options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python ends with slow searches for garbage in every library
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so temporary stores are removed
     signal.signal(signal.SIGINT, signal.default_int_handler)  # also when started in the background
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's may have no ε, or no user's id
