@@ -40,7 +40,7 @@ def read_app(folder: str | Path) -> tuple[Manifest, dict[str, bytes]]:
 def _listing(folder: Path) -> dict[str, Path]:
     """Limits are checked here, before any file is read."""
     tops = [path for path in _entries(folder) if _is_shipped(path.name)]
-    found, size = {}, 0
+    found, size = dict[str, Path](), 0
     # Folders are named and counted too, as links between them can multiply without any file.
     for seen, path in enumerate(each for top in tops for each in _walk(top, folder, ())):
         name = path.relative_to(folder).as_posix()
