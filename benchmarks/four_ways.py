@@ -15,7 +15,7 @@ from homebody.author import read_app
 from homebody.core import budget, checker
 from homebody.sdk import Event
 from homebody.simulate.conditions import Conditions
-from homebody.simulate.fleet import Person
+from homebody.simulate.trip import Person
 
 APP = Path(__file__).resolve().parents[1] / "examples" / "four_ways"
 AISLES = ("books", "garden", "kitchen", "toys")

@@ -7,7 +7,7 @@ from homebody.core import budget
 from homebody.core.manifest import Manifest, Reads
 from homebody.sdk import Event, InputError
 from homebody.simulate.conditions import Conditions
-from homebody.simulate.fleet import Person
+from homebody.simulate.trip import Person
 
 APP = "from homebody.apps.clicks import on_request\n"
 TOML = """

@@ -10,7 +10,7 @@ from homebody.author import read_app
 from homebody.core import budget, checker
 from homebody.sdk import Event, InputError, Released
 from homebody.simulate.conditions import Conditions
-from homebody.simulate.fleet import Person
+from homebody.simulate.trip import Person
 
 PAGE = (Path(__file__).parents[2] / "docs" / "statistics.md").read_text("utf-8")
 CODE, TOML = re.findall(r"```\w+\n(.*?)```", PAGE.partition("## An A/B test")[2], re.S)

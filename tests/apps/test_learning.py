@@ -14,7 +14,7 @@ from homebody.core import checker, values
 from homebody.core.manifest import Manifest, Reads
 from homebody.sdk import Event, InputError, Released
 from homebody.simulate.conditions import Conditions
-from homebody.simulate.fleet import Person
+from homebody.simulate.trip import Person
 
 APP = b"""
 import numpy as np

@@ -9,7 +9,7 @@ from homebody.core import budget, checker
 from homebody.core.manifest import Manifest, Reads
 from homebody.sdk import Event, InputError
 from homebody.simulate.conditions import Conditions
-from homebody.simulate.fleet import Person
+from homebody.simulate.trip import Person
 
 APP = "from homebody.apps.softmax import on_request\n"
 TOML = 'name = "shop"\nversion = 1\n[reads]\nevents = "To recommend"\n'

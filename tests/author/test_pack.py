@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -16,7 +17,8 @@ def test_the_key_is_made_once_and_packing_again_gives_the_same_bytes(folder):
     first, data = pack(folder), Path("shop-1.bundle").read_bytes()
     assert "Made the business key" in first.stderr
     assert bundle.inspect(data)[0].business.hex() in first.stdout
-    assert pack(folder).stderr == ""
+    again = pack(folder, "--json")
+    assert again.stderr == "" and json.loads(again.stdout)["business"] in first.stdout
     assert Path("shop-1.bundle").read_bytes() == data
 
 

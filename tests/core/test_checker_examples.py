@@ -15,7 +15,7 @@ from homebody.core.errors import Refused
 from homebody.core.graph import Code
 from homebody.sdk import Event
 from homebody.simulate.conditions import Conditions
-from homebody.simulate.fleet import Person
+from homebody.simulate.trip import Person
 
 ROOT = Path(__file__).parents[2]
 

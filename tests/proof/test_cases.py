@@ -26,7 +26,7 @@ from homebody.core.manifest import Manifest, Reads
 from homebody.device.machine import Machine
 from homebody.simulate import stats
 from homebody.simulate.conditions import Conditions
-from homebody.simulate.fleet import Person
+from homebody.simulate.trip import Person
 
 COUNT = {"sql": "select x from events", "metrics": ["count"], "max_rows": 1}
 

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import json
 import shutil
 import struct
 import subprocess
@@ -297,6 +298,14 @@ def test_the_command_names_the_failed_step(shared, name, code, text):
     done = run("attest", *files, "--measurement", REAL, "--at", START)
     assert done.returncode == code
     assert text in done.stdout + done.stderr
+
+
+def test_the_commands_print_json(shared):
+    files = ["report_ok.bin", "--vcek", "vcek_ok.der", "--chain", "chain_milan.pem"]
+    files = [word if word[0] == "-" else shared / "vectors/snp" / word for word in files]
+    found = json.loads(run("attest", *files, "--measurement", REAL, "--at", START, "--json").stdout)
+    assert found["product"] == "Milan" and "--crl" in found["not_checked"]
+    assert json.loads(run("measure", "--json").stdout) == {"measurement": measure().hex()}
 
 
 def test_the_measure_does_not_depend_on_the_place(tmp_path):

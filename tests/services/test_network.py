@@ -30,8 +30,9 @@ def log(tmp_path):
     return tmp_path / "log.csv"
 
 
-def test_the_fleet_trains_the_recommender_over_http(log):
-    options = ["--test", log, "--epsilon", "1000", "--network", "--json"]
+@pytest.mark.parametrize("seal", ["enclave", "split"])
+def test_the_fleet_trains_the_recommender_over_http(log, seal):
+    options = ["--test", log, "--epsilon", "1000", "--seal", seal, "--network", "--json"]
     command = [sys.executable, "-m", "homebody", "simulate", log, *options]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
@@ -40,7 +41,7 @@ def test_the_fleet_trains_the_recommender_over_http(log):
     assert result["reports"] == 80 * result["rounds"] > 0
     assert result["quality"]["private"]["hit@1"] == 1  # popularity alone gets 0.6
     assert result["privacy"]["epsilon"] == pytest.approx(1000, rel=0.01)
-    assert result["protection"]["noise"] == "secret"
+    assert (result["protection"]["noise"], result["protection"]["seal"]) == ("secret", seal)
 
 
 @pytest.mark.parametrize("seal", ["enclave", "split"])

@@ -12,8 +12,9 @@ import pytest
 from harness import refusal
 from safetensors.numpy import load_file
 from surface.sampling import MADE, SAMPLES, TRAINING, clock_at, services
+from typer.testing import CliRunner
 
-from homebody import Device, Event, MachineError
+from homebody import Device, Event, MachineError, cli
 from homebody.author import read_app
 from homebody.core import bundle, receipts, values
 from homebody.core.formats import encode
@@ -21,7 +22,7 @@ from homebody.device.changes import read_trust
 from homebody.device.pairing import Pairing
 from homebody.sdk import rho_for
 from homebody.server import progress
-from homebody.simulate import recommend, train
+from homebody.simulate import train
 
 RHO = rho_for(1000, 1e-6)  # of each of the shop's tasks
 
@@ -160,8 +161,11 @@ def test_coordinators_and_aggregators_keep_their_pins(parties, place):
 def test_a_simulations_folder_still_ranks(sample):
     saved = json.loads((sample / "simulated/result.json").read_text("utf-8"))
     assert (saved["format"], saved["devices"], saved["items"]) == ("homebody/run/1", 2, 3)
-    found = recommend(sample / "simulated", sample / "log.csv")
-    assert found.rankings == {"ann": ["bun"], "bob": ["jam"]}
+    words = ["recommend", str(sample / "simulated"), str(sample / "log.csv"), "--json"]
+    done = CliRunner().invoke(cli.app, words, catch_exceptions=False)
+    found = json.loads(done.stdout)
+    assert found["rankings"] == {"ann": ["bun"], "bob": ["jam"]}
+    assert f"signer, {found['business'][:12]}, was not checked" in done.stderr
 
 
 def resume(sample, run):

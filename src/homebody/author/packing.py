@@ -12,14 +12,24 @@ from homebody.device import disk, unlock, updates
 Remark = Callable[[str], None]
 
 
-def sign(folder: Path, key: Path | None, remark: Remark) -> bytes:
-    """The bundle. A key that is absent is made."""
-    manifest, files = read_app(folder)
-    key = key or unlock.key_folder() / "business.key"
-    _keep_out_of_content(key, folder)
+def usual_key() -> Path:
+    return unlock.key_folder() / "business.key"
+
+
+def business_secret(key: Path | None, remark: Remark) -> bytes:
+    """A key that is absent is made."""
+    key = key or usual_key()
     new, secret = not key.exists(), disk.read_secret(key, create=True)
     if new:
         remark(f"Made the business key {key}. Back it up and keep it secret: updates need it.")
+    return secret
+
+
+def sign(folder: Path, key: Path | None, remark: Remark) -> bytes:
+    """The bundle. A key that is absent is made."""
+    manifest, files = read_app(folder)
+    _keep_out_of_content(key or usual_key(), folder)
+    secret = business_secret(key, remark)
     _check_no_key(secret, files, folder)
     return bundle.pack(manifest, files, Signer(secret))
 

@@ -8,7 +8,7 @@ from homebody.cli._output import remark
 from homebody.core.calls import Event
 from homebody.simulate.columns import DATE, ITEM, KIND, TIME, USER, show
 from homebody.simulate.files import open_table
-from homebody.simulate.logs import _ids, _times, read_rows
+from homebody.simulate.logs import ids_in, read_rows, times_in
 
 
 def read(
@@ -26,10 +26,10 @@ def read(
         dates = [] if when is None else DATE.candidates(table.columns)
         used = [column for column in (who, thing, when, kind) if column is not None]
         table.load([*used, *dates], required=[thing] if who is None else [who, thing])
-        items, item_of = _ids(table, thing)
+        items, item_of = ids_in(table, thing)
         kinds, kind_of = table.distinct("''" if kind is None else f"c{kind}")
-        user_of = np.zeros_like(item_of) if who is None else _ids(table, who)[1]
-        times = None if when is None else _times(table, when, dates, user_of)
+        user_of = np.zeros_like(item_of) if who is None else ids_in(table, who)[1]
+        times = None if when is None else times_in(table, when, dates, user_of)
         place = rows.columns.index(table.columns[thing].lower())
         taken = {table.columns[column].lower() for column in used}
     for warning in dict.fromkeys(rows.warnings + table.warnings):

@@ -171,9 +171,10 @@ def _next_bundle(business: "Business", folder: Path, key: Path | None, content: 
 
 
 def _secret(key: Path | None) -> bytes:
-    from homebody.device import disk, unlock
+    from homebody.author.packing import usual_key
+    from homebody.device import disk
 
-    return disk.read_secret(key or unlock.key_folder() / "business.key", create=False)
+    return disk.read_secret(key or usual_key(), create=False)
 
 
 def _line(version: dict[str, Any]) -> str:

@@ -43,15 +43,13 @@ def dev(
     enclave."""
     import platformdirs
 
+    from homebody.author import packing
     from homebody.cli import _output
     from homebody.core.keys import Signer
     from homebody.deploy import LocalStack, config
-    from homebody.device import disk, unlock
+    from homebody.device import disk
 
-    key = unlock.key_folder() / "business.key"
-    new, business = not key.exists(), Signer(disk.read_secret(key, create=True)).public
-    if new:
-        _output.remark(f"Made the business key {key}. Back it up and keep it secret.")
+    business = Signer(packing.business_secret(None, _output.remark)).public
     usual = platformdirs.user_data_path("homebody") / "dev"
     with suppress(KeyboardInterrupt), LocalStack(folder or usual, port, cluster=cluster) as stack:
         client, trust = stack.folder / "client.json", str(stack.trust_file)

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from homebody.cli import _options as o
-from homebody.core.errors import InputError
 
 if TYPE_CHECKING:
     from homebody.simulate.planner import Accuracy, Cost, Plan
@@ -30,17 +29,11 @@ def plan(
     as_json: o.Json = False,
 ) -> None:
     """Show a query's error bars and cost. It reads no data and spends nothing."""
-    from homebody import inputs
     from homebody.apps.statistics import read_query
     from homebody.cli import _output
     from homebody.simulate import planner
 
-    try:
-        table = inputs.read_toml(query, inputs.WRITTEN)
-    except OSError as error:
-        raise InputError(f"Can't read {query}: {error.strerror}. Name a query file.") from None
-    except ValueError as error:
-        raise InputError(f"{query} is not valid TOML: {error}. Fix it.") from None
+    table = planner.read_table(query)
     if span is not None:
         table.pop("repeats", None)
     given = {"epsilon": epsilon, "delta": delta, "every": every, "for": span}

@@ -138,11 +138,11 @@ class Graph:
 
     def release(self, value: Value, name: str = "result") -> None:
         """Gives a value to the business."""
-        self._add(graph.Output, name, value.name, "business")
+        self._output(name, value, "business")
 
     def publish(self, value: Value, name: str = "model") -> Value:
         """Makes a value content: bytes or JSON as the file `name`, a dict of bytes as its files."""
-        return self._add(graph.Output, name, value.name, "content")
+        return self._output(name, value, "content")
 
     def show(self, value: Value) -> None:
         """Makes a value the result of `device.request(app, task=...)`. It never leaves."""
@@ -176,6 +176,12 @@ class Graph:
         name = name or re.sub("[^a-z0-9_]", "", function.rpartition(":")[2].lower()).strip("_")[:60]
         names = tuple(each.name for each in inputs)
         return self._add(graph.Code, name, function, place, names, when and when.name)
+
+    def _output(self, name: str, value: Value, to: str) -> Value:
+        """Others find an output by its name, so a mere step must not make it take another."""
+        if name in self._steps and not isinstance(self._steps[name], graph.Output):
+            raise InputError(f"A step is named {name!r} already. Give it, or this, another name=.")
+        return self._add(graph.Output, name, value.name, to)
 
     def _add(self, kind: Callable[..., graph.Step], name: str, *fields: object) -> Value:
         choices = (name, *(f"{name}-{n}" for n in range(2, len(self._steps) + 2)))

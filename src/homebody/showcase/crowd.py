@@ -15,7 +15,7 @@ from homebody.device.machine import RUNTIME
 from homebody.device.shelf import Shelf
 from homebody.sandbox import Sandbox
 from homebody.showcase import host
-from homebody.simulate.fleet import Person, Setting, Trip
+from homebody.simulate.trip import Person, Setting, Trip
 
 SIZE = 300
 

@@ -27,7 +27,8 @@ from homebody.device.shelf import Shelf
 from homebody.enclave.platform import measure
 from homebody.sandbox import Sandbox
 from homebody.simulate import folder
-from homebody.simulate.fleet import Fleet, Isolation, Person, Setting, Trip, Visit
+from homebody.simulate.fleet import Fleet
+from homebody.simulate.trip import Isolation, Person, Setting, Trip, Visit
 
 T = TypeVar("T")
 _Luggage = tuple[bytes | None, bytes | None]  # a device's packed files, and its receipt

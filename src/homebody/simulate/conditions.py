@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from homebody.core.errors import InputError
-from homebody.simulate.fleet import Isolation
 from homebody.simulate.lasting import Notebook
+from homebody.simulate.trip import Isolation
 from homebody.simulate.world import World
 
 Progress = Callable[[str, int, int], None]

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from homebody.core.calls import Event
 from homebody.device.device import Device
 from homebody.simulate import baselines
-from homebody.simulate.fleet import Person
 from homebody.simulate.mirror import Mirror, ask
 from homebody.simulate.people import Users
 from homebody.simulate.result import Comparison, Estimate, Example, Hits, Quality
+from homebody.simulate.trip import Person
 from homebody.simulate.verdicts import FEWEST_TEST_USERS
 from homebody.simulate.world import World
 

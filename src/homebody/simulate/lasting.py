@@ -10,7 +10,7 @@ import msgspec
 
 from homebody.core.errors import InputError, MachineError
 from homebody.device.device import Device
-from homebody.simulate.fleet import RECEIPTS, Person, describe
+from homebody.simulate.trip import RECEIPTS, Person, describe
 
 _VERSION = 1
 _SCHEMA = f"""

@@ -61,10 +61,10 @@ def read_log(
             raise InputError("--user, --item and --time must name different columns.")
         dates = [] if when is None else DATE.candidates(table.columns)
         table.load([who, what, *dates, *([] if when is None else [when])], required=[who, what])
-        users, user_of = _ids(table, who)
-        items, item_of = _ids(table, what)
-        times = None if when is None else _times(table, when, dates, user_of)
-    order = _order(user_of, times)
+        users, user_of = ids_in(table, who)
+        items, item_of = ids_in(table, what)
+        times = None if when is None else times_in(table, when, dates, user_of)
+    order = row_order(user_of, times)
     times = None if times is None else times[order]
     return Log(users, items, _offsets(user_of), item_of[order], times, table.warnings)
 
@@ -79,7 +79,7 @@ def read_catalogue(
         key = role.require(table.columns, table.name)
         named = TITLE.candidates(table.columns)[:1]
         table.load([key, *named], required=[key])
-        items, item_of = _ids(table, key)
+        items, item_of = ids_in(table, key)
         titles = table.array(f"coalesce(c{named[0]}, '')" if named else "''").tolist()
     catalogue = dict.fromkeys(items, "")
     for index, title in zip(item_of.tolist(), titles, strict=True):
@@ -100,15 +100,15 @@ def read_rows(
             raise InputError(f"{table.name} has two columns called {show(twice[0])}. Rename one.")
         table.load(named, required=[] if who is None else [who])
         values = typed_columns(table, [i for i in named if i != who])
-        users, user_of = table.distinct("''") if who is None else _ids(table, who)
+        users, user_of = table.distinct("''") if who is None else ids_in(table, who)
     if who is not None:
         values[who] = [users[index] for index in user_of.tolist()]
     rows = list(zip(*(values[i] for i in named), strict=True))
-    rows = [rows[index] for index in _order(user_of, None).tolist()]
+    rows = [rows[index] for index in row_order(user_of, None).tolist()]
     return Rows(columns, users, _offsets(user_of), rows, table.warnings)
 
 
-def _ids(table: Table, column: int) -> tuple[list[str], NDArray[np.int32]]:
+def ids_in(table: Table, column: int) -> tuple[list[str], NDArray[np.int32]]:
     """The sorted distinct ids, and each row's index into them."""
     cell = f"c{column}"
     ids, codes = table.distinct(cell)
@@ -129,7 +129,7 @@ def _ids(table: Table, column: int) -> tuple[list[str], NDArray[np.int32]]:
     return ids, codes
 
 
-def _times(
+def times_in(
     table: Table, column: int, dates: list[int], user_of: NDArray[np.int32]
 ) -> Seconds | None:
     cell = f"c{column}"
@@ -141,11 +141,11 @@ def _times(
     if len(dates) == 1 and re.match(r"\d\d?:\d\d", first):  # The day has a column of its own.
         cell = f"(c{dates[0]} || ' ' || {cell})"
     return read_times(
-        table, cell, lambda a, b: np.array_equal(_order(user_of, a), _order(user_of, b))
+        table, cell, lambda a, b: np.array_equal(row_order(user_of, a), row_order(user_of, b))
     )
 
 
-def _order(user_of: NDArray[np.int32], times: Seconds | None) -> NDArray[np.intp]:
+def row_order(user_of: NDArray[np.int32], times: Seconds | None) -> NDArray[np.intp]:
     """Row numbers by user, then time, then file order."""
     by_time = np.arange(len(user_of)) if times is None else np.argsort(times, kind="stable")
     # Sorting one packed integer is several times faster than np.lexsort.

@@ -5,7 +5,7 @@ from typing import Any
 
 from homebody.core import rounds
 from homebody.device.device import Device
-from homebody.simulate.fleet import Person
+from homebody.simulate.trip import Person
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,10 @@ from homebody.deploy import LocalStack
 from homebody.device.device import Device
 from homebody.server import releases
 from homebody.server.tasks import TaskRun
-from homebody.simulate.fleet import People
 from homebody.simulate.mirror import Mirror
+from homebody.simulate.trip import People
 from homebody.simulate.world import World
 
-_SETTINGS = {"uploads_a_minute": 1e9}  # the whole fleet has one address
 # Rounds that would be hours or days apart run back to back, within one day's quotas.
 _QUOTAS = {"daily_seconds": 1e6, "daily_download_mb": 1e6}
 # A lot can give a device more turns than the task allows. The caps pay for all that it does allow.
@@ -58,7 +57,7 @@ class NetworkWorld(World):
 
     def _start_parties(self, stack: ExitStack, folder: Path) -> None:
         self._progress("Services start", 0, 1)
-        self._services = stack.enter_context(LocalStack(folder / "services", settings=_SETTINGS))
+        self._services = stack.enter_context(LocalStack(folder / "services"))
         token, self._trust = self._services.token_for(self._business.public), self._services.trust
         self._client = stack.enter_context(Business(self._services.url, token))
         self._client.delegate(self._key("business"))

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from homebody.core.calls import Event
-from homebody.simulate.fleet import Person
 from homebody.simulate.logs import Log
+from homebody.simulate.trip import Person
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,13 @@ import functools
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import NormalDist
+from typing import Any
 
 from msgspec.structs import replace
 
+from homebody import inputs
 from homebody.apps import statistics
 from homebody.apps.statistics.query import Metric, Query, Term
 from homebody.core import budget, checker, reports
@@ -61,6 +64,19 @@ class Plan:
     repeats: int
     seals: dict[str, SealPlan]
     impossible: dict[str, str]  # why a seal can't carry this query
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    try:
+        return inputs.read_toml(path, inputs.WRITTEN)
+    except OSError as error:
+        raise InputError(
+            f"Can't read the query {path}: {error.strerror}. Check its path."
+        ) from None
+    except ValueError as error:
+        raise InputError(
+            f"{path} is not TOML in UTF-8: {error}. Name the query first, or fix it."
+        ) from None
 
 
 def plan(query: Query, devices: int, seal: str | None = None) -> Plan:

@@ -7,11 +7,11 @@ from homebody.core.errors import InputError
 from homebody.device.device import Device
 from homebody.simulate import folder
 from homebody.simulate.conditions import Conditions, Progress
-from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import read_log
 from homebody.simulate.mirror import ask
 from homebody.simulate.people import Users
 from homebody.simulate.result import Recommendations
+from homebody.simulate.trip import Isolation, Person
 
 MAX_K = 10_000
 

@@ -18,11 +18,11 @@ from homebody.core.manifest import Manifest, Reads
 from homebody.simulate import budgets, folder, population, report, verdicts
 from homebody.simulate.conditions import Conditions, Progress
 from homebody.simulate.evaluation import Evaluation
-from homebody.simulate.fleet import Isolation
 from homebody.simulate.logs import Log, read_catalogue, read_log
 from homebody.simulate.people import Users, hold_out
 from homebody.simulate.result import Privacy, Result
 from homebody.simulate.training_rounds import Training
+from homebody.simulate.trip import Isolation
 from homebody.simulate.world import World
 
 Model = Literal["cooccurrence", "softmax"]

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from homebody import inputs
 from homebody.apps.statistics import Query, graph, read_query
 from homebody.apps.statistics.rows import MAX_EVENTS
 from homebody.core import budget, checker
@@ -20,12 +19,13 @@ from homebody.device.device import Device
 from homebody.simulate import budgets, folder, report, verdicts
 from homebody.simulate.columns import TIME, show
 from homebody.simulate.conditions import Conditions, Progress
-from homebody.simulate.fleet import Isolation, Person
 from homebody.simulate.logs import Rows, read_rows
+from homebody.simulate.planner import read_table
 from homebody.simulate.result import Privacy, Statistics
 from homebody.simulate.statistics_bias import Truth, compare, summarize
 from homebody.simulate.statistics_events import Stretch, read_times
 from homebody.simulate.times import DAY, SHEET_DAYS, Seconds
+from homebody.simulate.trip import Isolation, Person
 from homebody.simulate.world import World
 
 _APP, _TASK = "statistics", "query"
@@ -60,7 +60,7 @@ def stats(
         isolation=isolation, network=network, cluster=cluster, seed=seed, progress=progress
     )
     epsilons = [] if epsilon is None else budgets.checked(epsilon)
-    table = query if isinstance(query, Mapping) else _read_table(Path(query))
+    table = query if isinstance(query, Mapping) else read_table(Path(query))
     rows = read_rows(log, user=user, encoding=encoding)
     asked = read_query(table, rows.columns)
     delta = asked.delta if delta is None else delta
@@ -126,19 +126,6 @@ def _answer(
         business_saw=world.seen,
         verdict=verdicts.on_intervals(rows, bias),
     )
-
-
-def _read_table(path: Path) -> dict[str, Any]:
-    try:
-        return inputs.read_toml(path, inputs.WRITTEN)
-    except OSError as error:
-        raise InputError(
-            f"Can't read the query {path}: {error.strerror}. Check its path."
-        ) from None
-    except ValueError as error:
-        raise InputError(
-            f"{path} is not TOML in UTF-8: {error}. The query comes first, and then the log."
-        ) from None
 
 
 def _day_numbers(query: Query, log: Rows) -> list[str]:

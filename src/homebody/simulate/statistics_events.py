@@ -12,9 +12,9 @@ from homebody.core.calls import Event
 from homebody.device.serving import MAX_EVENT
 from homebody.simulate.columns import DATE, ITEM, TIME, USER
 from homebody.simulate.files import open_table
-from homebody.simulate.fleet import Person
-from homebody.simulate.logs import Rows, _ids, _order, _times
+from homebody.simulate.logs import Rows, ids_in, row_order, times_in
 from homebody.simulate.times import Seconds
+from homebody.simulate.trip import Person
 
 _MOST_BYTES = 16 * 10**6  # recorded at once: well within a device's quota and a task's seconds
 
@@ -29,9 +29,9 @@ def read_times(
         if time == "" or (when := roles[2].find(table.columns, table.name)) is None:
             return None, []
         table.load([i for i, name in enumerate(table.columns) if name], required=[who])
-        user_of = _ids(table, who)[1]
-        times = _times(table, when, DATE.candidates(table.columns), user_of)
-    return None if times is None else times[_order(user_of, None)], table.warnings
+        user_of = ids_in(table, who)[1]
+        times = times_in(table, when, DATE.candidates(table.columns), user_of)
+    return None if times is None else times[row_order(user_of, None)], table.warnings
 
 
 @dataclass(frozen=True)

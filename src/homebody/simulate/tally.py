@@ -7,8 +7,8 @@ import numpy as np
 
 from homebody.core import rounds, values
 from homebody.device.controls import Caps
-from homebody.simulate.fleet import Isolation, Visit
 from homebody.simulate.result import Protection, Seen
+from homebody.simulate.trip import Isolation, Visit
 
 
 class Tally(msgspec.Struct):

@@ -17,10 +17,10 @@ from homebody.core.graph import Graph, Seal
 from homebody.core.manifest import Manifest
 from homebody.simulate import budgets, folder, report, training_folder, training_plan, verdicts
 from homebody.simulate.conditions import Conditions, Progress
-from homebody.simulate.fleet import Isolation
 from homebody.simulate.result import Privacy, Trained, Version
 from homebody.simulate.training_log import Examples, read_examples
 from homebody.simulate.training_rounds import Training, cohort_count
+from homebody.simulate.trip import Isolation
 
 OnRound = Callable[[Version, int, float | None], None]
 

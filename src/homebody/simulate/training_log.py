@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from homebody.core.calls import Event
 from homebody.simulate.columns import DATE, ITEM, KIND, TIME, USER
 from homebody.simulate.files import open_table
-from homebody.simulate.fleet import Person
-from homebody.simulate.logs import Rows, _ids, _order, _times, read_rows
+from homebody.simulate.logs import Rows, ids_in, read_rows, row_order, times_in
 from homebody.simulate.tables import Table
+from homebody.simulate.trip import Person
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ def read_examples(
         kind = next(iter(KIND.candidates(table.columns)), None)
         named = [i for i, name in enumerate(table.columns) if name]
         table.load(named, required=[who])  # as `read_rows` did, so that the rows line up
-        user_of = _ids(table, who)[1]
+        user_of = ids_in(table, who)[1]
         (items, item_of), (kinds, kind_of) = _labels(table, thing), _labels(table, kind)
         dates = DATE.candidates(table.columns)
-        times = None if when is None else _times(table, when, dates, user_of)
-    order = _order(user_of, None)
+        times = None if when is None else times_in(table, when, dates, user_of)
+    order = row_order(user_of, None)
     return Examples(
         replace(rows, warnings=list(dict.fromkeys(rows.warnings + table.warnings))),
         [items[index] for index in item_of[order].tolist()],
@@ -79,4 +79,4 @@ def _labels(table: Table, column: int | None) -> tuple[list[str], NDArray[np.int
     """An empty cell is "", as is every row's if there is no such column."""
     if column is None or table.one(f"SELECT count(*) FROM cells WHERE c{column} IS NULL"):
         return table.distinct("''" if column is None else f"coalesce(c{column}, '')")
-    return _ids(table, column)
+    return ids_in(table, column)

@@ -16,8 +16,8 @@ from homebody.core.graph import Graph
 from homebody.core.keys import derive
 from homebody.server.tasks import TaskRun
 from homebody.simulate import folder
-from homebody.simulate.fleet import People
 from homebody.simulate.result import Version
+from homebody.simulate.trip import People
 from homebody.simulate.world import World
 
 MODELS = "models"

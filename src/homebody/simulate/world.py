@@ -26,11 +26,12 @@ from homebody.sandbox import AppFailure, Program, Sandbox
 from homebody.server.cluster import open_cluster
 from homebody.server.tasks import TaskRun, Waiting
 from homebody.simulate import parties
-from homebody.simulate.fleet import RECEIPTS, Fleet, LocalFleet, People, Person, Setting
+from homebody.simulate.fleet import Fleet, LocalFleet
 from homebody.simulate.lasting import Notebook, Receipted
 from homebody.simulate.mirror import Mirror
 from homebody.simulate.result import Protection, Seen
 from homebody.simulate.tally import Tally, raised_caps
+from homebody.simulate.trip import RECEIPTS, People, Person, Setting
 
 if TYPE_CHECKING:
     from homebody.simulate.conditions import Conditions

@@ -1,0 +1,160 @@
+"""One errand at some simulated devices, as a worker process runs it.
+
+The devices run the production code. They differ in their surroundings: a clock that skips waits,
+files that aren't flushed, one shelf of public app files, and an in-memory link to the server.
+"""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+from homebody.core.calls import Event
+from homebody.core.formats import digest
+from homebody.device.device import Device
+from homebody.device.home import Home
+from homebody.device.machine import Clock, Machine
+from homebody.device.shelf import Shelf
+from homebody.sandbox import AppFailure, Sandbox
+
+T = TypeVar("T")
+Isolation = Literal["pooled", "strict"]
+
+RECEIPTS = "receipts"
+
+_TOGETHER = 16  # devices that a worker has open at once
+_WORKER = os.urandom(8).hex()  # unlike a process id, never that of a killed worker
+
+
+class Person(NamedTuple):
+    number: int
+    events: list[Event]
+
+
+class People(Protocol):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Person]: ...
+
+
+class SkippingClock(Clock):
+    def __init__(self, time: float) -> None:
+        self.time = time
+
+    def now(self) -> float:
+        return self.time
+
+    def wait_until(self, moment: float) -> None:
+        self.time = max(self.time, moment)
+
+    def finish_by(self, moment: float, work: Callable[[], T]) -> T:
+        return work()  # no time passes on this clock meanwhile
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all of a fleet's devices have in common."""
+
+    folder: Path
+    secret: bytes = field(repr=False)  # the stores' keys come from it
+    seed: bytes
+    isolation: Isolation
+    terms: dict[str, Any]  # what each owner sets, if the defaults are too tight
+    lasting: bool = False  # whether a killed visit must leave each device as it was, or finished
+
+    def home(self, number: int) -> Path:
+        return self.folder / "devices" / str(number)
+
+    def receipt(self, number: int) -> Path:
+        return self.folder / RECEIPTS / str(number)
+
+
+@dataclass
+class Visit(Generic[T]):
+    """What came of an errand at some devices."""
+
+    results: list[T] = field(default_factory=list)
+    zero_reports: int = 0
+    first_failure: str = ""
+    enforced: bool = True
+
+    def note_failure(self, error: Exception) -> None:
+        self.zero_reports += 1
+        self.first_failure = self.first_failure or describe(error)
+
+
+def describe(error: Exception) -> str:
+    return f"{error}\n{error.detail if isinstance(error, AppFailure) else ''}".strip()
+
+
+@dataclass(frozen=True)
+class Trip(Generic[T]):
+    setting: Setting
+    errand: Callable[[Device, Person], T]
+    bundles: tuple[bytes, bytes]
+    now: float
+    last: bool
+    number: int
+
+    def make(self, people: Sequence[Person], sandbox: Sandbox, shelf: Shelf) -> Visit[T]:
+        visit = Visit[T]()
+        common = Machine(
+            *(sandbox, shelf),
+            durable=False,
+            on_zero_report=visit.note_failure,
+            lasting=self.setting.lasting,
+        )
+        for start in range(0, len(people), _TOGETHER):
+            visit.results += self._call_on(people[start : start + _TOGETHER], common)
+        visit.enforced = sandbox.enforced
+        return visit
+
+    def _call_on(self, people: Sequence[Person], common: Machine) -> list[T]:
+        """All the devices take each step in turn, while the CPU has its code at hand."""
+        homes = [self.setting.home(person.number) for person in people]
+        # A new device gets its name once it is whole, and never if this visit is its last.
+        new = {n: _passing(home, n) for n, home in enumerate(homes) if not home.exists()}
+        folders = [new.get(n, home) for n, home in enumerate(homes)]
+        with ExitStack() as stack:
+            devices = [
+                stack.enter_context(self._open(folder, person, common))
+                for folder, person in zip(folders, people, strict=True)
+            ]
+            for n in new if self.setting.terms else ():
+                devices[n].owner.set(**self.setting.terms)
+            for n, app in [(n, devices[n].install(self.bundles[0])) for n in new]:
+                devices[n].record(app, people[n].events)
+            for device in devices:
+                device._home.tidy()  # opens its stores, and is then not due again in this visit
+            results = list(map(self.errand, devices, people))
+        if self.last:
+            for path in [path for folder in folders for path in folder.iterdir()]:
+                path.unlink()
+        else:
+            for n, folder in new.items():
+                folder.rename(homes[n])
+        return results
+
+    def _open(self, folder: Path, person: Person, common: Machine) -> Device:
+        seeds = _seeds(self.setting.seed, self.number, person.number)
+        machine = replace(
+            common,
+            clock=SkippingClock(self.now),
+            app_seed=lambda: int.from_bytes(next(seeds)[:4]),
+            noise_key=seeds.__next__,
+        )
+        return Device(Home(folder, digest(self.setting.secret + b"%d" % person.number), machine))
+
+
+def _passing(home: Path, place: int) -> Path:
+    folder = home.with_name(f"passing-{_WORKER}-{place}")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def _seeds(seed: bytes, *place: Any) -> Iterator[bytes]:
+    for call in itertools.count():
+        yield digest(seed + repr((place, call)).encode())
