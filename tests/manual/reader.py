@@ -107,7 +107,7 @@ class Reader:
                     process.wait(60)
                 finally:
                     process.terminate()  # or a failure to stop would hang the whole run
-        assert process.returncode == 0
+        assert process.returncode == 0, f"{line} exited with {process.returncode}"
 
     def _follow(self, block):
         if block.file is None:

@@ -94,7 +94,8 @@ def serve(
     """Serve host programs and the privacy centre. You need not trust the hosts."""
     from homebody.cli import device_serve
 
-    with device_serve.announced(existing(home), key, allow or [], port, socket):
+    service = device_serve.announced(existing(home), key, allow or [], port, socket)
+    with suppress(KeyboardInterrupt), service:  # Ctrl-C can come before the wait begins
         _wait_for_signal()
 
 
