@@ -47,7 +47,7 @@ def shown(run, app=None):
 
 @pytest.mark.parametrize(
     "command",
-    ["show", "export", "erase --all --yes", "budget", "audit", "sync", "install x", "set child=x"],
+    ["show", "export", "erase --yes", "budget", "audit", "sync", "install x", "set child=x"],
 )
 def test_a_mistyped_home_is_never_created(run, tmp_path, command):
     assert ("yes or no" if "set" in command else "no device") in run(*command.split(), status=2)
@@ -110,14 +110,13 @@ def test_one_bad_pair_applies_none(run, device):
 
 
 def test_erase_asks_first(run, device):
-    assert "--all" in run("erase", "--yes", status=2)
-    assert "--all" in run("erase", "--all", "--business", APP, "--yes", status=2)
+    assert "no one business" in run("erase", "--business", "", "--yes", status=2)
     for answer in "", "\n", "no\n":
-        assert "Nothing was erased" in run("erase", "--all", answer=answer, status=1)
+        assert "Nothing was erased" in run("erase", answer=answer, status=1)
     run("erase", "--business", APP, answer="y\n")
     assert [shown(run, app)["events"] for app in (APP, "news")] == [0, 1]
     assert '"tea"' in run("export")
-    run("erase", "--all", "--yes")
+    run("erase", "--yes")
     assert '"tea"' not in run("export")
 
 
@@ -160,7 +159,7 @@ def test_reports_give_costs_and_the_rule_behind_a_refusal(world):
 
 def test_looking_and_setting_start_no_process(run, device, monkeypatch):
     monkeypatch.setattr("subprocess.Popen", lambda *_, **__: pytest.fail("started a process"))
-    for command in "show", "export", "audit", "set child=no", "erase --all --yes":
+    for command in "show", "export", "audit", "set child=no", "erase --yes":
         run(*command.split())
     assert "spent 0 of 2" in run("budget")
     assert [each["left"] for each in json.loads(run("budget", "--json"))["businesses"]] == [2, 2]

@@ -13,7 +13,6 @@ from homebody.cli import device_running
 from homebody.cli._options import Home, Json, Key
 from homebody.cli._output import print_json, say
 from homebody.cli.device_running import existing
-from homebody.core.errors import InputError
 
 if TYPE_CHECKING:
     from homebody.device.owner import Owner
@@ -91,15 +90,12 @@ def export(home: Home, key: Key = None, as_json: Json = True) -> None:
 def erase(
     home: Home,
     business: Business = None,
-    everything: Annotated[bool, Option("--all", help="Every business, and your facts.")] = False,
     yes: Annotated[bool, Option("--yes", help="Don't ask first.")] = False,
     key: Key = None,
 ) -> None:
-    """Destroy what one business holds, or all of your data. Budgets and settings stay."""
+    """Destroy all of your data, or only what --business holds. Budgets and settings stay."""
     from homebody.device.words import AFTER_ERASING
 
-    if everything == (business is not None):
-        raise InputError("Say what to erase: either --business APP or --all.")
     with _owner(existing(home), key) as owner:
         what = "all of your data on this device"
         if business is not None:
