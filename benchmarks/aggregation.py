@@ -33,6 +33,7 @@ from homebody.apps import statistics
 from homebody.coordinator import Coordinator
 from homebody.core import budget, checker, groups, noise, reports, rounds
 from homebody.core.formats import digest
+from homebody.core.trust import Quorum, Trust
 from homebody.enclave import Enclave, SimulatedPlatform, sums
 from homebody.sdk import Released
 from homebody.sdk._steps import contribution
@@ -131,9 +132,9 @@ def start_server(stack, folder, workers):
         stack.enter_context(closing(Coordinator(folder / name, os.urandom(32), platform.policy())))
         for name in ("coordinator-1.db", "coordinator-2.db")
     ]
-    quorum = rounds.Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
+    quorum = Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
     server = Server(folder / "server.db", Enclave(platform), keepers, leaves=leaves)
-    return stack.enter_context(closing(server)), rounds.Trust(quorum, platform.policy())
+    return stack.enter_context(closing(server)), Trust(quorum, platform.policy())
 
 
 def score_homebody(rows, folder, workers=0):

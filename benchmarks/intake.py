@@ -25,8 +25,8 @@ from common import Figure, judge
 from fastapi import FastAPI, Response
 
 from homebody.coordinator import Coordinator
-from homebody.core import rounds
 from homebody.core.formats import digest
+from homebody.core.trust import Quorum, Trust
 from homebody.enclave import Enclave, SimulatedPlatform
 from homebody.server import api
 from homebody.server.roundbook import Round
@@ -48,7 +48,7 @@ def empty_app(*_):
 def server_app(settings, folder):
     platform = SimulatedPlatform(os.urandom(32))
     keepers = [Coordinator(folder / f"{n}.db", os.urandom(32), platform.policy()) for n in (1, 2)]
-    trust = rounds.Trust(rounds.Quorum(tuple(k.party for k in keepers), 2), platform.policy())
+    trust = Trust(Quorum(tuple(k.party for k in keepers), 2), platform.policy())
     return api.create_app(settings, Enclave(platform), keepers, trust)
 
 

@@ -34,6 +34,7 @@ from homebody.core.bounding import Layout
 from homebody.core.calls import Contribution
 from homebody.core.formats import decode, digest
 from homebody.core.graph import Code, Graph, Noise, Output, Read, Sum
+from homebody.core.trust import Quorum, Trust
 from homebody.enclave import Enclave, SimulatedPlatform
 from homebody.server import Server
 from homebody.server.cluster import open_cluster
@@ -67,9 +68,9 @@ def parties(folder, durable=True):
             stack.enter_context(closing(Coordinator(folder / f"{n}.db", secret, platform.policy())))
             for n, secret in enumerate(COORDINATORS)
         ]
-        quorum = rounds.Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
+        quorum = Quorum(tuple(keeper.party for keeper in keepers), threshold=2)
         server = Server(folder / "server.db", Enclave(platform), keepers, durable=durable)
-        yield stack.enter_context(closing(server)), rounds.Trust(quorum, platform.policy())
+        yield stack.enter_context(closing(server)), Trust(quorum, platform.policy())
 
 
 def processes(count=None):

@@ -19,6 +19,7 @@ from homebody.core.graph import Code, Graph, LocalNoise, Noise, Output, Read, Su
 from homebody.core.keys import Signed, Signer, verify
 from homebody.core.local import Oracle
 from homebody.core.manifest import Manifest, Reads
+from homebody.core.trust import Quorum, Trust
 from homebody.device.device import Device
 from homebody.device.home import Home
 from homebody.device.ledger import Charge
@@ -252,8 +253,8 @@ class Deployment:
         self._running, self._numbers = ExitStack(), iter(range(10**6))
         self._seconds = SECONDS
         self.restart()
-        self.quorum = rounds.Quorum(tuple(each.party for each in self.coordinators), t)
-        self.trust = rounds.Trust(self.quorum, self.platform.policy())
+        self.quorum = Quorum(tuple(each.party for each in self.coordinators), t)
+        self.trust = Trust(self.quorum, self.platform.policy())
 
     def restart(self):
         """Every party loses its memory and keeps its files."""

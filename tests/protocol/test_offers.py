@@ -12,6 +12,7 @@ from homebody.core.errors import InputError
 from homebody.core.formats import decode, digest, encode
 from homebody.core.graph import Noise
 from homebody.core.keys import Opener, Signer
+from homebody.core.trust import Party, Quorum
 from homebody.enclave.platform import measure
 
 BANDED = replace(graph(), steps=(*graph().steps, Noise("banded", "sum", 4000, band=(2, 1))))
@@ -99,7 +100,7 @@ def test_a_round_without_a_quorum_of_signatures_gets_no_report(world):
 
 
 def test_a_key_shared_with_the_operators_own_coordinators_gets_no_report(world, deploy):
-    wider = rounds.Quorum(world.quorum.coordinators + deploy().quorum.coordinators, 3)
+    wider = Quorum(world.quorum.coordinators + deploy().quorum.coordinators, 3)
     key = world.enclave.make_key(encode(world.descriptor(quorum=wider)))
     offer = rounds.Offer(key, tuple(each.endorse(key) for each in world.coordinators), b"")
     assert turned_down(world, offer) == "wrong-quorum"
@@ -168,11 +169,11 @@ def test_a_simulated_enclave_needs_the_owners_permission(world):
 
 @pytest.mark.parametrize(("t", "n"), [(1, 1), (1, 2), (2, 3), (2, 4), (3, 2), (0, 0)])
 def test_a_quorum_that_one_rollback_could_split_is_refused(t, n):
-    parties = tuple(rounds.Party(os.urandom(32), os.urandom(32)) for _ in range(n))
+    parties = tuple(Party(os.urandom(32), os.urandom(32)) for _ in range(n))
     with pytest.raises(InputError, match=f"{t} of {n}"):
-        rounds.Quorum(parties, t)
+        Quorum(parties, t)
 
 
 def test_one_coordinator_cannot_fill_two_seats(world):
     with pytest.raises(InputError, match="same key"):
-        rounds.Quorum(world.quorum.coordinators[:1] * 2, 2)
+        Quorum(world.quorum.coordinators[:1] * 2, 2)

@@ -17,6 +17,7 @@ from homebody.coordinator import Aggregator
 from homebody.core import checker, groups, merkle, policy, receipts, reports, rounds, shares, split
 from homebody.core.formats import decode, encode
 from homebody.core.keys import Opener, seal
+from homebody.core.trust import Trust
 from homebody.server import Server
 from homebody.server.scheduler import Scheduler
 
@@ -30,7 +31,7 @@ class SplitDeployment(Deployment):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.trust = rounds.Trust(aggregators=self.quorum.coordinators)
+        self.trust = Trust(aggregators=self.quorum.coordinators)
 
     def restart(self):
         super().restart()
@@ -298,8 +299,8 @@ def test_a_device_sends_only_to_its_owners_two_aggregators(world, deploy):
     for trust in (
         None,
         other,
-        rounds.Trust(world.quorum, world.platform.policy()),
-        rounds.Trust(aggregators=(ours[0], other.quorum.coordinators[1])),
+        Trust(world.quorum, world.platform.policy()),
+        Trust(aggregators=(ours[0], other.quorum.coordinators[1])),
     ):
         phone = world.phone("a", app=world.app(task=task))
         phone.trust = trust
@@ -310,7 +311,7 @@ def test_a_device_sends_only_to_its_owners_two_aggregators(world, deploy):
 def test_one_party_cannot_be_both_aggregators_and_seals_do_not_mix(world):
     twice, it = world.trust.aggregators[:1] * 2, world.descriptor()
     with pytest.raises(InputError, match="same key"):
-        rounds.Trust(aggregators=twice)
+        Trust(aggregators=twice)
     for wrong in {"aggregators": twice}, {"aggregators": None}, {"quorum": world.quorum}:
         with pytest.raises(InputError, match=r"same key|only if"):
             replace(it, **wrong)

@@ -24,6 +24,7 @@ from homebody import Device, Event
 from homebody.author import packing
 from homebody.coordinator import Aggregator, Coordinator
 from homebody.core import rounds
+from homebody.core.trust import Quorum, Trust
 from homebody.device import disk
 from homebody.device.machine import Clock
 from homebody.device.pairing import Pairing
@@ -104,7 +105,7 @@ def services(folder, sandbox):
     attester = SimulatedPlatform(disk.read_secret(folder / "enclave.key", create=True))
     policy, saved = attester.policy(), folder / "trust.json"
     if saved.exists():
-        earlier = msgspec.json.decode(saved.read_bytes(), type=rounds.Trust).enclaves.measurements
+        earlier = msgspec.json.decode(saved.read_bytes(), type=Trust).enclaves.measurements
         policy = msgspec.structs.replace(policy, measurements=policy.measurements + earlier)
     with ExitStack() as stack:
         keepers, adders = [], []
@@ -113,7 +114,7 @@ def services(folder, sandbox):
             keepers.append(stack.enter_context(closing(Coordinator(*own, policy))))
             adders.append(stack.enter_context(closing(Aggregator(*own))))
         pair = tuple(each.party for each in keepers)
-        trust = rounds.Trust(rounds.Quorum(pair, 2), policy, pair)
+        trust = Trust(Quorum(pair, 2), policy, pair)
         storage = hosting.connect(str(folder / "server.db"), str(folder / "blobs"))
         enclave = Enclave(attester)
         server = Server(storage, enclave, keepers, lambda: time.time(), aggregators=adders)

@@ -11,6 +11,7 @@ from homebody.core import checker, receipts, rounds, values
 from homebody.core.errors import InputError, Refused
 from homebody.core.formats import decode
 from homebody.core.graph import Output
+from homebody.core.trust import Trust
 from homebody.device.disk import write_whole
 from homebody.server import releases
 
@@ -31,7 +32,7 @@ class _Figures(msgspec.Struct):
 class Audit:
     """Every method raises at the first check that fails."""
 
-    def __init__(self, trust: rounds.Trust | None, business: "Business | None") -> None:
+    def __init__(self, trust: Trust | None, business: "Business | None") -> None:
         self._trust, self._business = trust, business
         self.proofs: dict[str, receipts.Proof] = {}
         self._receipts: dict[str, receipts.Receipt] = {}

@@ -90,7 +90,7 @@ def trust(
     ] = None,
 ) -> None:
     """Print a trust file. It is made of what `keys` printed for each party."""
-    from homebody.core.rounds import Party, Quorum, Trust
+    from homebody.core.trust import Party, Quorum, Trust
     from homebody.deploy import config
 
     keepers, pair = (

@@ -17,6 +17,7 @@ from homebody.core import noise, reports, rounds, shares, split
 from homebody.core.errors import Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.core.keys import Opener, Signed, Signer, derive
+from homebody.core.trust import Party
 
 
 class _RawShare(NamedTuple):
@@ -35,7 +36,7 @@ class Aggregator:
     def __init__(self, path: Path, secret: bytes) -> None:
         self._signer, self._opener = Signer(secret), Opener(secret)
         self._noise_secret = derive(secret, "split-noise")
-        self.party = rounds.Party(self._signer.public, self._opener.public)
+        self.party = Party(self._signer.public, self._opener.public)
         self._db = Database(path)
 
     def confirm(self, descriptor: bytes, place: int) -> None:

@@ -15,12 +15,13 @@ from homebody.core.attestation import Attested, EnclavePolicy, appraise
 from homebody.core.errors import Refused
 from homebody.core.formats import decode, digest
 from homebody.core.keys import Opener, Signed, Signer, seal, verify
+from homebody.core.trust import Party
 
 
 class Coordinator:
     def __init__(self, path: Path, secret: bytes, policy: EnclavePolicy) -> None:
         self._signer, self._opener, self._policy = Signer(secret), Opener(secret), policy
-        self.party = rounds.Party(self._signer.public, self._opener.public)
+        self.party = Party(self._signer.public, self._opener.public)
         self._db = Database(path)
 
     def endorse(self, attested: Attested) -> Signed:

@@ -18,6 +18,7 @@ from msgspec import Meta
 from homebody.core import keys, merkle, rounds, split
 from homebody.core.errors import Refused
 from homebody.core.formats import Bytes32, Message, Record, decode
+from homebody.core.trust import Trust
 
 Place = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -44,7 +45,7 @@ class Receipt:
     signed: rounds.Release | None  # None under local noise
 
 
-def verify(proof: Proof, trust: rounds.Trust | None, round_id: bytes | None = None) -> Receipt:
+def verify(proof: Proof, trust: Trust | None, round_id: bytes | None = None) -> Receipt:
     # 1. The round is one that a device with this trust file would join, and the one asked for.
     with step("offer"):
         round_ = rounds.verify_past_offer(proof.offer, trust)

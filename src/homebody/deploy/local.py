@@ -17,7 +17,7 @@ from typing import Self
 import filelock
 
 from homebody.core.errors import MachineError
-from homebody.core.rounds import Quorum, Trust
+from homebody.core.trust import Quorum, Trust
 from homebody.deploy import config, services
 from homebody.device.disk import write_whole
 from homebody.web.client import Client, Unavailable

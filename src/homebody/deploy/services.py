@@ -13,7 +13,7 @@ from homebody import extras, inputs
 from homebody.core.attestation import EnclavePolicy
 from homebody.core.errors import InputError, MachineError
 from homebody.core.keys import Opener, Signer
-from homebody.core.rounds import Party, Trust
+from homebody.core.trust import Party, Trust
 from homebody.deploy import config
 from homebody.device.disk import read_secret
 

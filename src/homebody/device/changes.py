@@ -15,7 +15,7 @@ from homebody.core import policy
 from homebody.core.errors import InputError
 from homebody.core.formats import Name
 from homebody.core.manifest import FACT
-from homebody.core.rounds import Trust
+from homebody.core.trust import Trust
 from homebody.device.answers import MAX_FACT
 from homebody.device.controls import Caps, Choices, Controls, Quotas, Ttls
 from homebody.device.serving import to_json

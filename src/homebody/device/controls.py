@@ -8,7 +8,7 @@ from msgspec import Meta, convert, field, structs
 from homebody.core import budget, policy
 from homebody.core.formats import Message, Name, Record
 from homebody.core.policy import Consent
-from homebody.core.rounds import Trust
+from homebody.core.trust import Trust
 
 DAY = 86_400
 MB = 10**6

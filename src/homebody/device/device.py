@@ -9,7 +9,7 @@ from typing import Any, Self
 from homebody.core import bundle
 from homebody.core.calls import Event
 from homebody.core.errors import HomebodyError, MachineError, Refused
-from homebody.core.rounds import Trust
+from homebody.core.trust import Trust
 from homebody.device import clearance, hosts, runner, serving, signals, updates
 from homebody.device.background import Background, Condition, Conditions
 from homebody.device.changes import is_url, source_at

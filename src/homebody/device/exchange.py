@@ -17,6 +17,7 @@ from homebody.core.checker import Exit
 from homebody.core.errors import MachineError, Refused
 from homebody.core.graph import Graph
 from homebody.core.local import Oracle
+from homebody.core.trust import Trust
 from homebody.device import clearance, runner
 from homebody.device.home import Home
 from homebody.device.ledger import Charge, Parcel
@@ -53,7 +54,7 @@ class _Job(NamedTuple):
 class Exchange:
     home: Home
     link: Link
-    trust: rounds.Trust | None
+    trust: Trust | None
     outcome: Synced
 
     def run(self, apps: list[App]) -> None:

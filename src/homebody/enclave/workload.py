@@ -20,6 +20,7 @@ from homebody.core.attestation import Attested, Attester
 from homebody.core.errors import Refused
 from homebody.core.formats import Message, digest, encode
 from homebody.core.keys import Opener, Signed, Signer, derive, seal, verify
+from homebody.core.trust import Quorum
 from homebody.enclave import chain, shards, sums
 
 
@@ -169,7 +170,7 @@ def _reports_key(secret: bytes) -> bytes:
     return derive(secret, "reports")
 
 
-def _split(secret: bytes, quorum: rounds.Quorum, info: bytes) -> tuple[bytes, ...]:
+def _split(secret: bytes, quorum: Quorum, info: bytes) -> tuple[bytes, ...]:
     shares = Shamir.split(quorum.threshold, len(quorum.coordinators), secret)
     pairs = zip(shares, quorum.coordinators, strict=True)
     return tuple(seal(share, party.sealing, info) for (_, share), party in pairs)

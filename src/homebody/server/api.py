@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from msgspec import Meta
 
 from homebody.core.formats import Record
-from homebody.core.rounds import Trust
+from homebody.core.trust import Trust
 from homebody.device.machine import RUNTIME
 from homebody.sandbox import Sandbox
 from homebody.server import business_routes, console, device_routes, hosting

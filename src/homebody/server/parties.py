@@ -5,8 +5,9 @@ from typing import Protocol
 
 from homebody.core.attestation import Attested
 from homebody.core.keys import Signed
-from homebody.core.rounds import Party, RoundKey
+from homebody.core.rounds import RoundKey
 from homebody.core.split import Answer
+from homebody.core.trust import Party
 
 
 class Enclave(Protocol):

@@ -15,6 +15,7 @@ from homebody.core.errors import Refused
 from homebody.core.formats import decode, encode
 from homebody.core.keys import Signed, verify
 from homebody.core.split import Answer
+from homebody.core.trust import Party
 from homebody.enclave.api import MAX_ITEM, Cut, ReleaseCall, SharesCall, TicketCall
 from homebody.web import frames
 from homebody.web.client import Client
@@ -47,7 +48,7 @@ class Remote:
 
 
 class _RemoteParty(Remote):
-    def __init__(self, url: str, token: str, party: rounds.Party, ca: Path | None = None) -> None:
+    def __init__(self, url: str, token: str, party: Party, ca: Path | None = None) -> None:
         super().__init__(url, token, ca)
         self.party = party
 

@@ -13,6 +13,7 @@ from homebody.core import bundle, checker, rounds
 from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
 from homebody.core.formats import digest, encode
 from homebody.core.graph import Output
+from homebody.core.trust import Trust
 from homebody.sandbox import AppFailure, Program, Sandbox
 from homebody.server.jobs import Job
 from homebody.server.service import Server
@@ -26,7 +27,7 @@ _log = logging.getLogger("homebody")
 
 
 class Scheduler:
-    def __init__(self, server: Server, trust: rounds.Trust, sandbox: Sandbox) -> None:
+    def __init__(self, server: Server, trust: Trust, sandbox: Sandbox) -> None:
         self._server, self._storage = server, server.storage
         self._trust, self._sandbox = trust, sandbox
         self._opened = functools.lru_cache(maxsize=8)(self._open)

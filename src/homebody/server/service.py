@@ -17,6 +17,7 @@ from homebody.core import rounds, values
 from homebody.core.errors import HomebodyError, InputError, MachineError, Refused
 from homebody.core.formats import decode, digest, encode
 from homebody.core.keys import Signed
+from homebody.core.trust import Quorum
 from homebody.server import inbox, releases, splitting
 from homebody.server.leaves import Leaves
 from homebody.server.parties import Aggregator, Coordinator, Enclave
@@ -185,7 +186,7 @@ class Server:
             yield decode(decode(earlier.release, Signed).body, rounds.Release).carry
             descriptor = earlier.descriptor
 
-    def _ask(self, quorum: rounds.Quorum, question: Callable[[Coordinator], T]) -> dict[int, T]:
+    def _ask(self, quorum: Quorum, question: Callable[[Coordinator], T]) -> dict[int, T]:
         """At least a quorum's answers, by place. The other coordinators may be down."""
         known = {each.party: each for each in self._coordinators}
         answers, failures = dict[int, T](), list[Exception]()

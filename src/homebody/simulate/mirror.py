@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from homebody.core import rounds
+from homebody.core.trust import Trust
 from homebody.device.device import Device
 from homebody.simulate.trip import Person
 
@@ -12,7 +12,7 @@ from homebody.simulate.trip import Person
 class Mirror:
     """What the server would tell any device just now. It travels to the workers."""
 
-    trust: rounds.Trust
+    trust: Trust
     business: bytes
     version: int
     newest: bytes

@@ -11,6 +11,7 @@ from homebody.coordinator import Aggregator, Coordinator
 from homebody.core import rounds
 from homebody.core.attestation import Attester
 from homebody.core.keys import derive
+from homebody.core.trust import Quorum, Trust
 from homebody.enclave import Enclave, SimulatedPlatform
 from homebody.server import Server
 from homebody.server.leaves import Leaves
@@ -49,7 +50,7 @@ def in_process(
     seeded: NoiseKeys | None,
     cluster: "Client | None",
     earlier: Iterable[bytes] = (),
-) -> Iterator[tuple[Server, rounds.Trust]]:
+) -> Iterator[tuple[Server, Trust]]:
     """Every party's key comes from `secret`, so that a world can be opened again. The parties
     also accept the `earlier` measurements, under which it may have left a round open."""
     platform = SimulatedPlatform(derive(secret, "platform"))
@@ -64,7 +65,7 @@ def in_process(
             adder = _UnsafeSeededAggregator(*own, seeded) if seeded else Aggregator(*own)
             adders.append(stack.enter_context(closing(adder)))
         pair = keepers[0].party, keepers[1].party
-        trust = rounds.Trust(rounds.Quorum(pair, threshold=2), policy, aggregators=pair)
+        trust = Trust(Quorum(pair, threshold=2), policy, aggregators=pair)
         server = Server(folder / "server.db", enclave, keepers, now, False, aggregators=adders)
         if cluster is not None:
             server.leaves = Leaves.unsafe_simulated(cluster, derive(secret, "platform"))

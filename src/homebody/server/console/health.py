@@ -11,7 +11,7 @@ from homebody.core import attestation, snp
 from homebody.core.errors import HomebodyError, Refused
 from homebody.core.formats import decode
 from homebody.core.keys import Signed
-from homebody.core.rounds import Trust
+from homebody.core.trust import Trust
 from homebody.enclave.shards import LeafKey
 from homebody.server.parties import Enclave
 from homebody.server.remote import Remote
