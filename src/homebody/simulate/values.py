@@ -15,6 +15,8 @@ from homebody.simulate.times import DAY, choose_reading, date_readings, numeric_
 Value = str | int | float | None
 
 _EPOCH = datetime(1970, 1, 1)
+# Databases write "never" as the first or last date there is. A zone or rounding takes it past that.
+_FIRST, _LAST = -62_135_596_800, 253_402_300_799  # the ends of the years 1 to 9999, in seconds
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "null", "none", "\\n", "-"])
 _CURRENCY = re.compile("[$€£¥₹]")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("+"), ord("9") + 1)}
@@ -137,7 +139,7 @@ def _numbered_days(
 
 def _iso(seconds: NDArray[np.float64], codes: NDArray[np.int32], with_time: bool) -> list[Value]:
     distinct = np.empty(codes.max() + 1)
-    distinct[codes] = seconds
+    distinct[codes] = seconds.clip(_FIRST, _LAST)
     length = None if with_time else len("2024-01-31")
     return [
         None if math.isnan(s) else (_EPOCH + timedelta(seconds=s)).isoformat()[:length]
