@@ -41,6 +41,15 @@ def test_a_run_shows_what_was_read_and_would_leave_and_keeps_nothing(folder, mon
     assert set(Path().rglob("*")) == before
 
 
+def test_a_run_counts_the_noise_of_both_aggregators(folder, edit):
+    def sigma():
+        return json.loads(run(folder, "--json").stdout)["would_leave"]["topic_counts"]["sigma"]
+
+    one = sigma()
+    edit(folder / "app.toml", "[tasks.topic_counts]", '[tasks.topic_counts]\nseal = "split"')
+    assert sigma() == pytest.approx(one * 2**0.5, rel=0.01)
+
+
 def test_every_failure_shows_its_line_and_a_denial_the_permitted_way(folder):
     (folder / "app.py").write_text(
         "def on_download(ctx, names): 1 / 0\n"

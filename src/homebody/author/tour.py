@@ -149,7 +149,7 @@ def _report(trial: Trial, task: str, exit_: checker.Exit, tour: Tour) -> dict[st
             **common,
             "size": layout.size,
             "clip": layout.clip,
-            "sigma": exit_.sigma * layout.unit,
+            "sigma": exit_.spread * layout.unit / exit_.band[0],
         }
     noise = "local" if exit_.seal == "local" else "on each group's sum"
     return {**common, "noise": noise, "to_host": exit_.to_host}
