@@ -61,6 +61,12 @@ def test_the_statement_says_what_is_read_what_leaves_and_how_often():
         assert part in said
 
 
+def test_a_daily_task_is_said_to_run_every_day():
+    said = words(one_task(summed, repeats=7, every_days=1, window_days=1))
+    assert "runs 7 times, every day, and" in said
+    assert "the events of the day before it" in said
+
+
 def test_the_statement_names_who_gets_each_kind_of_output():
     host = words(one_task(lambda graph, it: graph.answer_host(it, values=2, epsilon=1)))
     assert "gives it to the host program. It is the true value 73% of the time" in host

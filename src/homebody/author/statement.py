@@ -35,7 +35,7 @@ def of_task(checked: Checked, manifest: Manifest) -> Iterator[str]:
     for source in dict.fromkeys(step.source for step in graph.steps if isinstance(step, Read)):
         yield _read(source, manifest.reads)
     if graph.window_days:
-        yield f"A round reads only the events of the {graph.window_days:g} days before it."
+        yield f"A round reads only the events of the {_days(graph.window_days)} before it."
     yield from map(_leaves, checked.exits.values())
     yield _how_often(graph) if checked.exits else "Nothing leaves the device."
     outputs = [step for step in graph.steps if isinstance(step, Output)]
@@ -130,11 +130,15 @@ def _shape(exit_: Exit) -> str:
 def _how_often(graph: Graph) -> str:
     if graph.repeats == 1:
         return "For one model, a device takes part once."
-    pace = f", every {graph.every_days:g} days" if graph.every_days else ""
+    pace = f", every {_days(graph.every_days)}" if graph.every_days else ""
     return (
         f"For one model, the task runs {graph.repeats:,} times{pace}, and a device takes part in "
         f"at most {graph.joins:,} of them."
     )
+
+
+def _days(number: float) -> str:
+    return "day" if number == 1 else f"{number:g} days"
 
 
 def _quoted(words: str) -> str:
