@@ -54,6 +54,7 @@ def test_a_faulty_manifest_names_the_field(folder, edit, old, new, message):
         (b"\nreturn 1\n", "app.py, line 2"),
         (b"async def on_request(ctx, params): ...", "line 1: on_request is async"),
         (b"def on_reqest(ctx, params): ...", "Did you mean on_request"),
+        (b"from homebody.apps.softmax import *", "hides callbacks"),
         (b"# caf\xe9", "not UTF-8"),
     ],
 )

@@ -44,3 +44,8 @@ def test_no_usable_value_gives_a_sentence():
 def test_threads_get_the_same_charts():
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(both, "abc")) == [both(label) for label in "abc"]
+
+
+@pytest.mark.parametrize(("value", "text"), [(9_999.6, "10k"), (999_960, "1M"), (9_999, "9,999")])
+def test_a_value_that_rounds_up_takes_the_next_unit(value, text):
+    assert f"a: {text}<" in bars("chart", [Bar("a", value)])

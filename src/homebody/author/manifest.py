@@ -106,7 +106,9 @@ def _top_names(node: ast.AST, path: Path, files: Mapping[str, bytes]) -> Iterato
         match child := waiting.pop():
             case ast.AsyncFunctionDef(name=name) if name in _CALLBACKS:
                 raise InputError(f"{path}, line {child.lineno}: {name} is async. Use a plain def.")
-            case ast.ImportFrom(module, [ast.alias("*")]) if f"{module}.py" in files:
+            case ast.ImportFrom(module, [ast.alias("*")]) if f"{module}.py" in files or str(
+                module
+            ).startswith("homebody.apps"):
                 raise InputError(
                     f"{path}, line {child.lineno}: `import *` hides callbacks. Import them by name."
                 )

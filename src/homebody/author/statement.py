@@ -61,12 +61,12 @@ def of_app(manifest: Manifest, rho: float) -> Iterator[str]:
         "must trust it."
     )
     if manifest.links:
-        yield f"It may show {len(manifest.links):,} fixed links. A site sees who follows its link."
+        links = "one fixed link" if (n := len(manifest.links)) == 1 else f"{n:,} fixed links"
+        yield f"It may show {links}. A site sees who follows its link."
     if manifest.partners:
-        yield (
-            f"On the device, {len(manifest.partners)} other businesses may read its content and, "
-            "with consent, its events."
-        )
+        n = len(manifest.partners)
+        partners = "one other business" if n == 1 else f"{n} other businesses"
+        yield f"On the device, {partners} may read its content and, with consent, its events."
     if not manifest.tasks:
         yield "It has no tasks, so it uploads nothing."
         return

@@ -203,6 +203,7 @@ def _usable(value: float | None) -> bool:
 def _number(value: Any, percent: bool = False) -> str:
     if percent:
         return f"{value:.1%}"
+    value = float(f"{value:.4g}")  # first, as rounding may reach the next unit
     for size, suffix in (1e9, "G"), (1e6, "M"), (1e4, "k"):
         if size <= abs(value) < 1e12:
             return f"{value / (1e3 if suffix == 'k' else size):.4g}{suffix}"

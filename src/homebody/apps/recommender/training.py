@@ -15,6 +15,7 @@ from safetensors.numpy import save
 
 from homebody.apps.recommender._denoise import Array, denoise, discount_chance
 from homebody.apps.recommender.app import DIAGONAL, PAIRED_ITEMS, POPULAR_ITEMS
+from homebody.sdk import InputError
 
 Seal = Literal["enclave", "split"]
 
@@ -72,11 +73,11 @@ class Model:
 def plan(devices: int, items: int, rho: float, seal: Seal = "enclave") -> Plan:
     """Fix every round from the population, the catalogue's size, the budget and the seal."""
     if devices < 1:
-        raise ValueError(f"The recommender needs at least 1 device, not {devices}.")
+        raise InputError(f"The recommender needs at least 1 device, not {devices}.")
     if not 1 <= items <= _MAX_ITEMS:
-        raise ValueError(f"The catalogue must have 1 to {_MAX_ITEMS:,} items, not {items:,}.")
+        raise InputError(f"The catalogue must have 1 to {_MAX_ITEMS:,} items, not {items:,}.")
     if not 0 < rho < math.inf:
-        raise ValueError(f"rho must be a positive number, not {rho}.")
+        raise InputError(f"rho must be a positive number, not {rho}.")
     everything = _popularity_step(items, rho, seal)
     strength = devices / everything.sigma
     if items <= 2:  # A history leaves at most one item to rank.
@@ -99,7 +100,7 @@ def plan(devices: int, items: int, rho: float, seal: Seal = "enclave") -> Plan:
 def catalogue_content(items: Sequence[str]) -> dict[str, bytes]:
     """The content that devices need before the first round."""
     if len(set(items)) != len(items):
-        raise ValueError("The catalogue names an item twice. List each item once.")
+        raise InputError("The catalogue names an item twice. List each item once.")
     return {"catalogue": json.dumps(list(items), separators=(",", ":")).encode()}
 
 
@@ -144,7 +145,7 @@ def _pairs_step(head: int, rho: float, seal: Seal) -> Step:
 
 def _check(rounds: Sequence[Step], releases: Sequence[Array]) -> None:
     if [release.shape for release in releases] != [(step.size,) for step in rounds]:
-        raise ValueError("The releases don't match the plan. Pass one for each round, in order.")
+        raise InputError("The releases don't match the plan. Pass one for each round, in order.")
 
 
 def _descending(values: Array) -> NDArray[np.intp]:
