@@ -13,7 +13,13 @@ def test_the_examples_are_found():
     assert {"news", "offers"} <= {folder.name for folder in EXAMPLES}
 
 
-@each_example
+@pytest.mark.parametrize(
+    "folder",
+    [
+        pytest.param(each, id=each.name, marks=[pytest.mark.slow] * (each.name == "pytorch"))
+        for each in EXAMPLES
+    ],
+)
 def test_an_example_passes_its_own_tests(folder):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     done = subprocess.run([*command, "."], cwd=folder, capture_output=True, encoding="utf-8")
