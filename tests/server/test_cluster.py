@@ -202,6 +202,6 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
 
 
 def test_a_missing_extra_names_the_command(monkeypatch):
-    monkeypatch.setattr(cluster, "find_spec", lambda _: None)
-    with pytest.raises(MachineError, match=r"\.\[cluster\]"), cluster.open_cluster("local"):
+    monkeypatch.setattr("homebody.extras.find_spec", lambda _: None)
+    with pytest.raises(MachineError, match='install "distributed'), cluster.open_cluster("local"):
         pass

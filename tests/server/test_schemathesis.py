@@ -2,7 +2,10 @@ import os
 import subprocess
 import sys
 
+import pytest
 from hosted import counting, hosting
+
+pytestmark = pytest.mark.slow
 
 # Real names and ids most of the time, so that requests get past the first look-up.
 CONFIG = """

@@ -12,6 +12,8 @@ from homebody.deploy import services
 from homebody.deploy.leaves import open_leaves
 from homebody.web.client import Client
 
+pytestmark = pytest.mark.slow
+
 
 def test_services_as_root_and_leaf_give_the_bytes_of_one_process(networked):
     path = networked.stack.file("server")

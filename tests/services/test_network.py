@@ -12,6 +12,8 @@ from homebody import InputError
 from homebody.simulate import simulate, stats, train
 from homebody.simulate.result import Result
 
+pytestmark = pytest.mark.slow
+
 QUERY = {
     "sql": "select item from events",
     "group_by": ["item"],
@@ -45,7 +47,6 @@ def test_the_fleet_trains_the_recommender_over_http(log, seal):
 
 
 @pytest.mark.parametrize("seal", ["enclave", "split"])
-@pytest.mark.slow
 def test_a_query_over_http_matches_one_in_process_and_stops_its_services(log, seal):
     near, far = (stats(QUERY, log, epsilon=1000, seal=seal, network=it) for it in (False, True))
     assert [round(row["value"]) for row in far.rows] == [48, 48, 32, 32]
@@ -71,7 +72,6 @@ def test_what_the_real_services_cannot_do_is_refused_before_they_start(log):
         train("app", log, network=True, resume=True, out=log.parent / "run")
 
 
-@pytest.mark.slow
 def test_a_recurring_query_over_http_reads_each_window_and_no_more(tmp_path):
     days = {"a": (1, 8), "b": (7,), "c": (22,)}
     rows = (f"{user},2024-01-{day:02}\n" for user, some in days.items() for day in some)
@@ -86,7 +86,6 @@ def test_a_recurring_query_over_http_reads_each_window_and_no_more(tmp_path):
 
 
 @pytest.mark.parametrize("seal", ["enclave", "split"])
-@pytest.mark.slow
 def test_training_over_http_takes_turns_by_lot_and_nobody_joins_too_often(tmp_path, seal):
     """Of 7 rounds, the first lot's turn comes three times, and the task allows two."""
     app, out = adder.write_app(tmp_path, rounds=7), tmp_path / "run"

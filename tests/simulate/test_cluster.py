@@ -14,6 +14,8 @@ from homebody.enclave import Enclave
 from homebody.server.cluster import open_cluster
 from homebody.simulate import simulate, stats, train
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():
@@ -50,7 +52,6 @@ def test_a_seeded_recommender_is_the_same_on_a_cluster(client, clicks, seal, mon
     assert (spread.reports, spread.protection.sandbox) == (45 * spread.rounds, "enforced")
 
 
-@pytest.mark.slow
 def test_the_command_starts_a_local_cluster_for_a_recurring_query(clicks, tmp_path):
     (query := tmp_path / "weekly.toml").write_text(
         'sql = "select item from events"\nmetrics = ["count"]\nmax_rows = 2\n'
@@ -66,7 +67,6 @@ class Stop(Exception):
     pass
 
 
-@pytest.mark.slow
 def test_a_worker_killed_after_its_devices_paid_changes_nothing(client, tmp_path):
     app, log = adder.write_app(tmp_path, fault="assert seat"), adder.write_log(tmp_path)
     options = {"raise_caps": True, "seed": 5, "dropout": 0.1}

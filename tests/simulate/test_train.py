@@ -22,6 +22,8 @@ from homebody.simulate import simulate, train, training_plan
 from homebody.simulate.training_log import read_examples
 from homebody.simulate.training_rounds import cohort_count
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def log(tmp_path):
@@ -184,7 +186,6 @@ POINTS = [
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
-@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_as_if_it_never_was(app, log, tmp_path):
     folder, whole, out = app(fault="assert seat"), tmp_path / "whole", tmp_path / "killed"
     options = {"raise_caps": True, "seed": 5, "dropout": 0.1}
@@ -202,7 +203,6 @@ def test_a_run_killed_again_and_again_ends_as_if_it_never_was(app, log, tmp_path
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
-@pytest.mark.slow
 def test_the_command_resumes_after_a_kill_from_outside_with_secret_noise(app, log, tmp_path):
     out = tmp_path / "run"
     command = [sys.executable, "-m", "homebody", "train", app(), log, "--raise-caps", "--out", out]
